@@ -1,0 +1,1 @@
+"""Hermetic's controller: everything that runs outside a sandbox."""

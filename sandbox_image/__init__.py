@@ -1,0 +1,1 @@
+"""The sandbox image and the executor that runs inside it."""
