@@ -1,0 +1,1 @@
+pytest_plugins = ["tests.support.sandboxes", "tests.support.skips", "tests.support.stores"]
