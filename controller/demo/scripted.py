@@ -1,0 +1,231 @@
+"""A scripted OpenAI-compatible server on loopback, as strict about conversations as a real provider."""
+
+import json
+import re
+import secrets
+import socket
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any, Literal, Self
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    body: Json
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """With names in lower case."""
+
+    @property
+    def messages(self) -> list[Json]:
+        return list(self.body["messages"])
+
+    @property
+    def system(self) -> str:
+        return "\n".join(_text(message) for message in self.messages if message["role"] == "system")
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool["function"]["name"] for tool in self.body.get("tools", ())]
+
+    @property
+    def last(self) -> str:
+        return _text(self.messages[-1])
+
+    @property
+    def prompt(self) -> str:
+        return next((_text(message) for message in reversed(self.messages) if message["role"] == "user"), "")
+
+    @property
+    def results(self) -> list[str]:
+        """The tool results since the last user message."""
+        messages = self.messages
+        start = max((at for at, message in enumerate(messages) if message["role"] == "user"), default=0)
+        return [_text(message) for message in messages[start:] if message["role"] == "tool"]
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str = ""
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each call's name, and its arguments as text."""
+    finish_reason: str | None = None
+    chunks: tuple[Json | str, ...] | None = None
+    """Sent instead of the text and calls. A string goes out as it is, without SSE framing."""
+    ending: Literal["done", "break", "stall"] = "done"
+    """The last two leave out the finish reason, then drop the connection or wait for the client to."""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Json | str | None = None
+    """Sent instead of a stream."""
+
+    def __add__(self, other: "Answer") -> "Answer":
+        return replace(other, text=self.text + other.text, calls=self.calls + other.calls)
+
+
+def say(text: str) -> Answer:
+    return Answer(text=text)
+
+
+def call(tool: str, /, **arguments: object) -> Answer:
+    return Answer(calls=((tool, json.dumps(arguments)),))
+
+
+def fail(status: int, message: str, headers: Mapping[str, str] | None = None) -> Answer:
+    return Answer(status=status, headers=headers or {}, body={"error": {"message": message}})
+
+
+class ScriptedModel:
+    """Answers each request with `script(request)`, which runs in that request's thread and may block."""
+
+    def __init__(self, script: Callable[[Request], Answer]) -> None:
+        self.script = script
+        self.requests: list[Request] = []
+        self.violations: list[str] = []
+        self.connections: set[socket.socket] = set()
+        """Those that are open now."""
+
+    def __enter__(self) -> Self:
+        self._server = _Server(self)
+        self.base_url = f"http://127.0.0.1:{self._server.server_address[1]}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def answer(self, request: Request) -> Answer:
+        self.requests.append(request)
+        if violation := _violation(request.messages):
+            self.violations.append(violation)
+            return fail(400, violation)
+        return self.script(request)
+
+
+class _Server(ThreadingTCPServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+    def __init__(self, model: ScriptedModel) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.model = model
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        self.server.model.connections.add(self.connection)
+        try:
+            with suppress(ConnectionError):
+                super().handle()
+        finally:
+            self.server.model.connections.discard(self.connection)
+
+    def log_message(self, *_: object) -> None:
+        """Stay quiet."""
+
+    def do_POST(self) -> None:
+        size = int(self.headers.get("content-length", 0))
+        if len(sent := self.rfile.read(size)) < size:
+            raise ConnectionAbortedError
+        if self.path.partition("?")[0] != "/v1/chat/completions":
+            return self._send(fail(404, "No such path."))
+        request = Request(json.loads(sent), {name.lower(): value for name, value in self.headers.items()})
+        # A script that raises must not look like a dropped connection, which the client would retry.
+        answer = fail(400, "The script raised an error; its traceback is on stderr.")
+        try:
+            answer = self.server.model.answer(request)
+        finally:
+            if answer.body is None:
+                self._stream(answer, _chunks(answer, request.body.get("model", ""), size))
+            else:
+                self._send(answer)
+
+    def _begin(self, answer: Answer, headers: dict[str, str]) -> None:
+        self.send_response_only(answer.status)
+        for name, value in {**headers, **answer.headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def _send(self, answer: Answer) -> None:
+        body = (answer.body if isinstance(answer.body, str) else json.dumps(answer.body)).encode()
+        self._begin(answer, {"Content-Type": "application/json", "Content-Length": str(len(body))})
+        self.wfile.write(body)
+
+    def _stream(self, answer: Answer, chunks: Iterator[Json | str]) -> None:
+        self._begin(answer, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        events = "".join(
+            chunk if isinstance(chunk, str) else f"data: {json.dumps(chunk)}\n\n" for chunk in chunks
+        )
+        done = answer.ending == "done"
+        if data := (events + "data: [DONE]\n\n" * done).encode():
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data) + b"0\r\n\r\n" * done)
+        if answer.ending == "stall":
+            self.rfile.read(1)
+        self.close_connection |= not done
+
+
+def _chunks(answer: Answer, model: str, request_bytes: int) -> Iterator[Json | str]:
+    if answer.chunks is not None:
+        yield from answer.chunks
+        return
+    head = {"id": "scripted", "object": "chat.completion.chunk", "created": 0, "model": model}
+    deltas: list[Json] = [{"role": "assistant"}]
+    deltas += [{"content": piece} for piece in re.findall(r".{1,24}", answer.text, re.DOTALL)]
+    for index, (name, arguments) in enumerate(answer.calls):
+        half = len(arguments) // 2
+        opening = {"index": index, "id": f"call_{secrets.token_hex(8)}", "type": "function"}
+        deltas.append({"tool_calls": [opening | {"function": {"name": name, "arguments": arguments[:half]}}]})
+        deltas.append({"tool_calls": [{"index": index, "function": {"arguments": arguments[half:]}}]})
+    for delta in deltas:
+        yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    if answer.ending == "done":
+        reason = answer.finish_reason or ("tool_calls" if answer.calls else "stop")
+        yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}
+        read = request_bytes // 4
+        written = (len(answer.text) + sum(len(arguments) for _, arguments in answer.calls)) // 4 + 1
+        usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+        yield head | {"choices": [], "usage": usage}
+
+
+def _text(message: Json) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def _violation(messages: list[Json]) -> str | None:
+    """Why a strict provider would refuse this conversation."""
+    waiting: set[str] = set()
+    for at, message in enumerate(messages):
+        if message["role"] == "tool":
+            if message.get("tool_call_id") not in waiting:
+                return f"Message {at} is a result without its call."
+            waiting.remove(message["tool_call_id"])
+            continue
+        if waiting:
+            return f"Message {at} comes before the result of call {min(waiting)}."
+        if message["role"] == "assistant" and not (message.get("tool_calls") or _text(message).strip()):
+            return f"Message {at} has neither text nor calls."
+        for made in message.get("tool_calls") or ():
+            if not made.get("id") or made["id"] in waiting:
+                return f"Message {at} has a call without an id of its own."
+            waiting.add(made["id"])
+            try:
+                json.loads(made["function"]["arguments"])
+            except (ValueError, TypeError):
+                return f"Message {at} has arguments that are not JSON."
+    if waiting:
+        return f"Call {min(waiting)} has no result."
+    return None if messages else "There are no messages."

@@ -1,0 +1,176 @@
+"""Builds one reply from a stream's chunks, however the server numbers and splits its calls."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from typing import Any
+
+from controller.llm.chunks import CallFragment, Chunk, Function
+from controller.llm.failures import ModelError, Transient
+from controller.llm.reply import Reply, ToolCall, Usage, is_json_object, storable, well_formed
+
+MAX_CHARACTERS = 4_000_000
+MAX_CALLS = 256
+TOO_LARGE = "The model's reply went past the size limit. Ask for less at once, or use another model."
+
+# Only these go back: a strict provider refuses fields that it does not know, even ones that it sent.
+ECHOED = (
+    "reasoning_content",
+    "reasoning",
+    "reasoning_text",
+    "reasoning_opaque",
+    "reasoning_details",
+    "thinking_blocks",
+    "extra_content",
+)
+BLOCK_TEXT = ("text", "summary", "thinking")
+
+
+@dataclass
+class _Call:
+    index: int | None
+    id: str
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+    extra: dict[str, Any] = field(default_factory=dict)
+    repeat: bool = False
+    """It opened just as the call before it did, so without arguments it is only that call's trailer."""
+
+    def is_whole(self) -> bool:
+        closed = bool(self.arguments) and self.arguments[-1].rstrip()[-1:] in ("}", "")
+        return closed and is_json_object("".join(self.arguments))
+
+
+class Accumulator:
+    def __init__(self, model: str) -> None:
+        self.finish_reason = ""
+        self._model = model
+        self._usage = Usage()
+        self._text: list[str] = []
+        self._calls: list[_Call] = []
+        self._extra: dict[str, list[Any]] = {}
+        self._size = 0
+
+    def add(self, chunk: Chunk) -> str:
+        """Take in a chunk, and return the text that it adds."""
+        self._model = chunk.model or self._model
+        if (tokens := chunk.usage) and (tokens.prompt_tokens or tokens.completion_tokens):
+            self._usage = Usage(
+                input_tokens=tokens.prompt_tokens or self._usage.input_tokens,
+                output_tokens=tokens.completion_tokens or self._usage.output_tokens,
+                cached_tokens=tokens.cached_tokens or self._usage.cached_tokens,
+            )
+        if not chunk.choices:
+            return ""
+        choice = chunk.choices[0]
+        if self.finish_reason != "length":  # a gateway's closing "stop" must not hide the cut
+            self.finish_reason = choice.finish_reason or self.finish_reason
+        if (delta := choice.delta) is None:
+            return ""
+        for name, value in (delta.model_extra or {}).items():
+            if name in ECHOED and value is not None:
+                self._count(value)
+                self._extra.setdefault(name, []).append(value)
+        for fragment in delta.tool_calls or ():
+            self._add_fragment(fragment)
+        self._count(text := delta.text)
+        self._text.append(text)
+        return well_formed(text)
+
+    def reply(self) -> Reply:
+        if self.finish_reason in ("", "error"):
+            raise Transient("the stream ended before the reply did")
+        calls: dict[str, ToolCall] = {}
+        for call in self._calls:
+            if call.arguments or (call.name and not call.repeat):
+                call_id = well_formed(call.id)
+                while not call_id or call_id in calls:
+                    call_id = secrets.token_hex(5)[:9]  # the only length that Mistral takes
+                calls[call_id] = ToolCall(
+                    id=call_id,
+                    name=well_formed(call.name),
+                    arguments=well_formed("".join(call.arguments)) or "{}",
+                    extra=storable(call.extra),
+                )
+        return Reply(
+            text=well_formed("".join(self._text)),
+            calls=tuple(calls.values()),
+            finish_reason=well_formed(self.finish_reason),
+            usage=self._usage,
+            extra=storable({name: _joined(parts) for name, parts in self._extra.items()}),
+            model=well_formed(self._model),
+        )
+
+    def _add_fragment(self, fragment: CallFragment) -> None:
+        function = fragment.function or Function()
+        call = self._call_for(fragment.index, fragment.id or "", function)
+        if not call.id and fragment.id:
+            call.id = self._count(fragment.id)
+        if function.name and function.name != call.name:
+            call.name += self._count(function.name)
+        if (arguments := function.arguments) not in (None, ""):
+            call.arguments.append(self._count(arguments))
+        for name, value in (fragment.model_extra or {}).items():
+            if value is not None and value != call.extra.get(name):
+                self._count({name: value})
+                call.extra[name] = _joined([call.extra.get(name), value])
+
+    def _call_for(self, index: int | None, call_id: str, function: Function) -> _Call:
+        """Neither the index nor the id can be trusted alone: servers omit and reuse both."""
+        candidates = [call for call in self._calls if index is None or call.index == index]
+        if not candidates and not function.name and function.arguments:
+            candidates = [call for call in self._calls if call_id in ("", call.id)]
+        candidates = [call for call in candidates if call_id and call.id == call_id] or candidates
+        repeat = False
+        if candidates:
+            last = candidates[-1]
+            if not (function.name and last.name):
+                return last
+            if not call_id or last.id in ("", call_id):
+                repeat = function.name == last.name
+                if not (last.is_whole() if repeat else last.arguments):
+                    return last
+        if len(self._calls) >= MAX_CALLS:
+            raise ModelError(TOO_LARGE)
+        self._calls.append(_Call(index, "", repeat=repeat))
+        return self._calls[-1]
+
+    def _count(self, value: object) -> str:
+        text = value if isinstance(value, str) else json.dumps(value)
+        self._size += len(text)
+        if self._size > MAX_CHARACTERS:
+            raise ModelError(TOO_LARGE)
+        return text
+
+
+def _joined(parts: list[Any]) -> Any:
+    """A provider's field, as it would have been had it not been streamed."""
+    if all(isinstance(part, str) for part in parts):
+        return "".join(parts)
+    if all(isinstance(part, dict) for part in parts):
+        return {name: value for part in parts for name, value in part.items()}
+    if not all(isinstance(part, list) and all(isinstance(piece, dict) for piece in part) for part in parts):
+        return parts[-1]
+    blocks: list[list[dict[str, Any]]] = []
+    for piece in (piece for part in parts for piece in part):
+        if blocks and _continues(blocks[-1][-1], piece):
+            blocks[-1].append(piece)
+        else:
+            blocks.append([piece])
+    return [_block(pieces) for pieces in blocks]
+
+
+def _continues(before: dict[str, Any], piece: dict[str, Any]) -> bool:
+    """A signature covers a whole block of reasoning and ends it; encrypted `data` comes whole."""
+    same = all(before.get(name) == piece.get(name) for name in ("type", "index"))
+    return same and not before.get("signature") and "data" not in piece
+
+
+def _block(pieces: list[dict[str, Any]]) -> dict[str, Any]:
+    block: dict[str, Any] = {}
+    for piece in pieces:
+        block |= {name: value for name, value in piece.items() if value or name not in block}
+    for name in BLOCK_TEXT:
+        if texts := [piece[name] for piece in pieces if isinstance(piece.get(name), str)]:
+            block[name] = "".join(texts)
+    return block

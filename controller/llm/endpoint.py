@@ -1,0 +1,165 @@
+"""One attempt at a reply, over HTTP. Importing this module imports `openai`, which is slow."""
+
+import asyncio
+import json
+import re
+from collections.abc import Callable
+from typing import Any
+
+import httpx2
+import openai
+
+from controller.llm.accumulator import MAX_CHARACTERS, TOO_LARGE, Accumulator
+from controller.llm.chunks import Chunk
+from controller.llm.failures import CHECK_URL, ModelError, Refusal, Transient, explain, one_line
+from controller.llm.reply import Reply, storable
+from controller.settings.schema import ModelSettings
+
+CONNECT_SECONDS = 15.0
+USAGE_SECONDS = 5.0  # between the finish reason and the usage that follows it
+DRAIN_SECONDS = 0.1  # after [DONE]: only a response read to its end frees the connection for reuse
+MAX_ERROR_BYTES = 64 << 10
+MAX_STREAM_CHARACTERS = 128 << 20  # every token comes wrapped in some 300 characters
+
+
+class Endpoint:
+    def __init__(self, name: str, settings: ModelSettings) -> None:
+        self._name = name
+        self._idle = settings.idle_timeout
+        self._key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
+        if not re.fullmatch(r"[ -~]*", self._key):
+            raise ModelError("model.api_key holds a character that HTTP cannot carry. Copy the key again.")
+        try:
+            url = httpx2.URL(settings.base_url or "https://api.openai.com/v1")
+        except httpx2.InvalidURL:
+            raise ModelError(f"The model's address is not a URL. {CHECK_URL}") from None
+        self.address = url.netloc.decode()
+        self._stream_options: Any = {"include_usage": True}
+        self._client = openai.AsyncOpenAI(
+            base_url=url.copy_with(query=None),
+            default_query=dict(url.params),
+            # Empty, not None, so that the package does not look for keys in the environment.
+            api_key=self._key,
+            admin_api_key="",
+            max_retries=0,
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            http_client=httpx2.AsyncClient(
+                follow_redirects=False,
+                # A proxy from the environment would see the key, and cannot reach our loopback anyway.
+                trust_env=url.host not in ("localhost", "127.0.0.1", "::1"),
+                limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=30),
+                event_hooks={"response": [_raise_refusal]},
+            ),
+        )
+        self._create = self._client.chat.completions.with_streaming_response.create
+
+    async def ask(self, body: dict[str, Any], on_text: Callable[[str], None]) -> Reply:
+        accumulator = Accumulator(self._name)
+        stream_options = self._stream_options
+        try:
+            await self._stream(body, accumulator, on_text)
+        except UnicodeEncodeError:
+            await self._stream(storable(body), accumulator, on_text)
+        except Refusal as refusal:
+            if stream_options and refusal.status in (400, 422) and "stream_options" in str(refusal.body):
+                self._stream_options = openai.omit
+                return await self.ask(body, on_text)
+            raise explain(refusal, self._key) from None
+        return accumulator.reply()
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _stream(
+        self, body: dict[str, Any], accumulator: Accumulator, on_text: Callable[[str], None]
+    ) -> None:
+        try:
+            async with (
+                asyncio.timeout(self._idle) as silence,
+                self._create(
+                    model=self._name,
+                    messages=[],
+                    stream=True,
+                    stream_options=self._stream_options,
+                    extra_body=body,  # as arguments, every message would be walked on every call
+                    extra_headers=None if self._key else {"Authorization": openai.omit},
+                ) as response,
+            ):
+                await self._read(response.http_response, silence, accumulator, on_text)
+        except (TimeoutError, openai.APIConnectionError, httpx2.RequestError, OSError) as error:
+            if accumulator.finish_reason:
+                return  # the reply is whole, and at most its usage is lost
+            if silence.expired():
+                raise Transient(f"silent for {self._idle:g} seconds") from None
+            cause = error.__cause__ or error
+            raise Transient(f"the connection failed: {self._shown(cause)}") from None
+
+    async def _read(
+        self,
+        response: httpx2.Response,
+        silence: asyncio.Timeout,
+        accumulator: Accumulator,
+        on_text: Callable[[str], None],
+    ) -> None:
+        if "text/event-stream" not in response.headers.get("content-type", "").lower():
+            whole = _parsed(await _start_of(response, 2 * MAX_CHARACTERS))
+            if not isinstance(whole, dict) or not whole.keys() & {"choices", "error"}:
+                raise ModelError(f"{self.address} did not answer with a chat completion. {CHECK_URL}")
+            if text := accumulator.add(_chunk(whole)):
+                on_text(text)
+            return
+        size, done = 0, False
+        now = asyncio.get_running_loop().time
+        # Comments are not events, so a gateway's pings do not hide a model that has stalled behind it.
+        async for event in httpx2.EventSource(response, max_event_size=2 * MAX_CHARACTERS):
+            if done or not event.data or event.event == "ping":
+                continue
+            if (size := size + len(event.data)) > MAX_STREAM_CHARACTERS:
+                raise ModelError(TOO_LARGE)
+            if event.event == "error":
+                raise Refusal(_parsed(event.data))
+            done = event.data.startswith("[DONE]")
+            if not done and (text := accumulator.add(_chunk(_parsed(event.data)))):
+                on_text(text)
+            patience = min(self._idle, USAGE_SECONDS) if accumulator.finish_reason else self._idle
+            if not silence.expired():
+                silence.reschedule(now() + (DRAIN_SECONDS if done else patience))
+
+    def _shown(self, error: BaseException) -> str:
+        text = str(error) or type(error).__name__
+        return one_line(text.replace(self._key, "[key]") if self._key else text)
+
+
+async def _raise_refusal(response: httpx2.Response) -> None:
+    """Runs before `openai` sees a failed response, because it would read a body of any size."""
+    if not response.is_success:
+        body = _parsed(await _start_of(response, MAX_ERROR_BYTES))
+        raise Refusal(body, response.status_code, response.headers.get("retry-after", ""))
+
+
+async def _start_of(response: httpx2.Response, limit: int) -> str:
+    body = bytearray()
+    async for part in response.aiter_bytes():
+        body += part
+        if len(body) > limit:
+            break
+    return body[:limit].decode(errors="replace")
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _chunk(data: object) -> Chunk:
+    match data:
+        case {"error": error} | {"choices": [{"error": error}]} if error:
+            raise Refusal({"error": error})
+        case {"object": "error"}:
+            raise Refusal(data)
+    try:
+        return Chunk.model_validate(data)
+    except ValueError:
+        raise Transient("the stream held something other than a chat completion") from None
