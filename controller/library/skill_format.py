@@ -201,6 +201,8 @@ def _ends_in_comment(node: yaml.Node, frontmatter: str) -> bool:
 def _check_plain_yaml(frontmatter: str) -> None:
     if re.search("[\x85\u2028\u2029\ufeff]", frontmatter):
         raise Invalid("The frontmatter holds an invisible separator character. Remove it.")
+    if comment := re.search(r"^([\w-]+): +#", frontmatter, re.MULTILINE):
+        raise Invalid(f"The value of `{comment[1]}` starts with #, which makes it a YAML comment. {_QUOTE}")
     for event in yaml.parse(frontmatter, yaml.BaseLoader):
         marked = any(getattr(event, mark, None) for mark in ("flow_style", "anchor", "tag", "explicit"))
         if marked or (isinstance(event, yaml.ScalarEvent) and not event.style and event.value in ("=", "<<")):

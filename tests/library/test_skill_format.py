@@ -129,6 +129,7 @@ def test_a_skill_that_follows_the_specification_passes():
         (skill(name="other"), "Write `name: renew`"),
         (skill("Use when: they expire"), "double quotes"),
         (skill("Fixes bug #12"), "double quotes"),
+        (skill("#1 choice\n  for renewals"), "double quotes"),
         (skill("One --- two"), "Remove it"),
         (skill("x" * 1025), "Shorten it to 1024"),
         (skill(extra=f"compatibility: {'x' * 501}\n"), "Shorten it to 500"),
