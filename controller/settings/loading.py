@@ -154,7 +154,8 @@ def _read_file(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = re.sub(r"handle '.*'", "handle: put the value in quotes", error.problem or "")
-        problem = problem.replace(r"'\t' that cannot start any token", "tab: use spaces")
+        if r"'\t'" in problem:
+            problem = "replace the tab with spaces"
         raise OperatorError(f"{path}, line {line}: {problem}.") from None
     except (ValueError, OverflowError):
         raise OperatorError(f"{path} has a bad \\U escape. Use single quotes around backslashes.") from None
