@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import httpx2
@@ -29,10 +30,7 @@ class Endpoint:
         self._key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
         if not re.fullmatch(r"[ -~]*", self._key):
             raise ModelError("model.api_key holds a character that HTTP cannot carry. Copy the key again.")
-        try:
-            url = httpx2.URL(settings.base_url or "https://api.openai.com/v1")
-        except httpx2.InvalidURL:
-            raise ModelError(f"The model's address is not a URL. {CHECK_URL}") from None
+        url = _url(settings.base_url or "https://api.openai.com/v1")
         self.address = url.netloc.decode()
         self._stream_options: Any = {"include_usage": True}
         self._client = openai.AsyncOpenAI(
@@ -128,6 +126,13 @@ class Endpoint:
     def _shown(self, error: BaseException) -> str:
         text = str(error) or type(error).__name__
         return one_line(text.replace(self._key, "[key]") if self._key else text)
+
+
+def _url(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL):
+        if (url := httpx2.URL(text)).host and 0 <= (url.port or 0) <= 65535:
+            return url
+    raise ModelError(f"The model's address is not a URL. {CHECK_URL}")
 
 
 async def _raise_refusal(response: httpx2.Response) -> None:

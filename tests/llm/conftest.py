@@ -1,0 +1,27 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+from controller.demo.scripted import ScriptedModel, say
+from controller.llm import Model
+from controller.settings.schema import ModelSettings
+
+
+@pytest.fixture
+def server():
+    with ScriptedModel(lambda _: say("ok")) as server:
+        yield server
+
+
+@pytest.fixture
+def connect(server):
+    """Make a client of the server, which gives these answers in order and then repeats the last."""
+    with ExitStack() as stack:
+
+        def connect(*answers, **settings):
+            if answers:
+                server.script = lambda _: answers[min(len(server.requests), len(answers)) - 1]
+            chosen = ModelSettings(**{"name": "tiny", "base_url": server.base_url, **settings})
+            return stack.enter_context(closing(Model(chosen, backoff=0)))
+
+        yield connect

@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from controller.demo.scripted import Answer, call, say
+from controller.llm import ModelError, Reply, Usage
+
+HELLO = [{"role": "user", "content": "hello"}]
+
+
+def stream(*deltas, finish="stop", after=()):
+    chunks = [{"choices": [{"delta": delta}]} for delta in deltas]
+    return Answer(chunks=(*chunks, {"choices": [{"finish_reason": finish}]}, *after))
+
+
+def part(name=None, arguments=None, **fields):
+    return {"tool_calls": [{**fields, "function": {"name": name, "arguments": arguments}}]}
+
+
+def send_back(model, server, reply):
+    stored = Reply.model_validate_json(reply.model_dump_json())
+    assert stored == reply
+    results = [{"role": "tool", "tool_call_id": made.id, "content": "done"} for made in stored.calls]
+    model.complete([*HELLO, stored.as_message(), *results], [])
+    return server.requests[-1].messages[1]
+
+
+def test_text_streams_and_calls_arrive_whole(connect, server):
+    text, heard = "Let me look at both of those files. " * 3, []
+    tools = [{"type": "function", "function": {"name": "read"}}]
+    model = connect(say(text) + call("read", path="a") + call("read", path="b"))
+    reply = model.complete(HELLO, tools, on_text=heard.append)
+    assert len(heard) > 1
+    assert "".join(heard) == reply.text == text
+    assert [json.loads(made.arguments) for made in reply.calls] == [{"path": "a"}, {"path": "b"}]
+    assert (reply.model, reply.cut_off, server.requests[0].tool_names) == ("tiny", False, ["read"])
+
+
+A, B = '{"a":1}', '{"b":2}'
+TWO_CALLS = {
+    "reused index": [part("f", A, index=0, id="x"), part("f", B, index=0, id="y")],
+    "no index": [part("f", A[:3], id="x"), part(None, A[3:]), part("f", "", id="y"), part(None, B)],
+    "reused id": [part("f", A, index=0, id="x"), part("f", B, index=1, id="x")],
+    "reused index and id": [part("f", A, index=0, id="x"), part("f", "", index=0, id="x"), part(None, B)],
+    "neither index nor id": [part("f", A), part("f", B)],
+    "interleaved": [part("f", index=0), part("f", index=1), part(None, A, index=0), part(None, B, index=1)],
+    "interleaved by id": [part("f", id="x"), part("f", id="y"), part(None, A, id="x"), part(None, B, id="y")],
+    "name repeated": [*(part("f", piece, id="x") for piece in (A[:3], A[3:], "")), part("f", B, id="y")],
+    "new id each time": [part("f", A[:3], id="x"), part(None, A[3:], id="y"), part("f", B, id="z")],
+    "new index each time": [part("f", A[:3], index=0), part(None, A[3:], index=1), part("f", B, index=2)],
+    "objects": [part("f", {"a": 1}, index=0), part("f", {"b": 2}, index=1)],
+}
+
+
+@pytest.mark.parametrize("shape", TWO_CALLS)
+def test_two_calls_stay_two_however_they_are_numbered(connect, shape):
+    calls = connect(stream(*TWO_CALLS[shape])).complete(HELLO, []).calls
+    assert [(made.name, json.loads(made.arguments)) for made in calls] == [("f", {"a": 1}), ("f", {"b": 2})]
+    assert len({made.id for made in calls} - {""}) == 2
+
+
+def test_usage_in_a_last_chunk_without_choices_is_recorded(connect):
+    usage = {"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 4}}
+    reply = connect(stream({"content": "hi"}, after=[{"choices": [], "usage": usage}])).complete(HELLO, [])
+    assert reply.usage == Usage(input_tokens=9, output_tokens=2, cached_tokens=4)
+
+
+@pytest.mark.parametrize("arguments", ['{"path": ', "[1]", '{"a": NaN}', "[" * 5000], ids=lambda a: a[:9])
+def test_arguments_that_are_not_a_json_object_leave_the_history_valid(connect, server, arguments):
+    model = connect(Answer(calls=(("no such.tool", arguments),)))
+    reply = model.complete(HELLO, [])
+    assert reply.calls[0].arguments == arguments
+    sent = send_back(model, server, reply)
+    assert sent["tool_calls"][0]["function"] == {"name": "no_such_tool", "arguments": "{}"}
+
+
+def test_an_empty_reply_leaves_the_history_valid(connect, server):
+    model = connect(say(""))
+    assert send_back(model, server, model.complete(HELLO, []))["content"]
+
+
+def test_a_call_cut_off_by_length_says_so(connect):
+    answer = stream(part("f", A, id="x"), finish="length", after=[{"choices": [{"finish_reason": "stop"}]}])
+    assert connect(answer).complete(HELLO, []).cut_off
+
+
+def test_reasoning_and_signatures_are_sent_back_unchanged(connect, server):
+    signature = {"google": {"thought_signature": "c2ln"}}
+    thought = {"type": "reasoning.text", "index": 0}
+    sealed = {"type": "reasoning.encrypted", "index": 0, "data": "eA=="}
+    model = connect(
+        stream(
+            {"reasoning_content": "Let me ", "reasoning_details": [thought | {"text": "Let me "}]},
+            {"reasoning_content": "see.", "reasoning_details": [thought | {"text": "see."}]},
+            {"reasoning_content": None, "reasoning_details": [thought | {"signature": "s"}, sealed, sealed]},
+            part("f", A, id="x", extra_content=signature) | {"token_ids": [1]},
+        )
+    )
+    function = {"name": "f", "arguments": A}
+    assert send_back(model, server, model.complete(HELLO, [])) == {
+        "role": "assistant",
+        "content": None,
+        "reasoning_content": "Let me see.",
+        "reasoning_details": [thought | {"text": "Let me see.", "signature": "s"}, sealed, sealed],
+        "tool_calls": [{"id": "x", "type": "function", "function": function, "extra_content": signature}],
+    }
+
+
+def test_lone_surrogates_are_replaced_and_split_pairs_joined(connect, server):
+    halves = [{"content": "\ud83d"}, {"content": "\ude00 \ud800", "reasoning": "\udc00"}]
+    model = connect(stream(*halves, part("\ud800", "\ud800", id="\ud800")))
+    reply = model.complete([{"role": "user", "content": "\udcff"}], [], on_text=str.encode)
+    assert (reply.text, server.requests[0].prompt) == ("😀 \ufffd", "\ufffd")
+    send_back(model, server, reply)
+
+
+def test_a_server_that_does_not_stream_is_understood(connect):
+    message = part("f", A, id="x") | {"content": "hi"}
+    reply = connect(Answer(body={"choices": [{"message": message, "finish_reason": "stop"}]})).complete(
+        HELLO, []
+    )
+    assert (reply.text, reply.calls[0].arguments) == ("hi", A)
+
+
+@pytest.mark.parametrize(
+    "deltas", [[{"content": "x" * 1_000_000}] * 5, [part("f", A, index=n) for n in range(300)]], ids=len
+)
+def test_a_reply_is_bounded(connect, server, deltas):
+    with pytest.raises(ModelError, match="size limit"):
+        connect(stream(*deltas)).complete(HELLO, [])
+    assert len(server.requests) == 1
+
+
+def test_reading_stored_replies_does_not_import_openai():
+    check = "import sys, controller.llm; sys.exit('openai' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
