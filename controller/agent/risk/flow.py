@@ -1,0 +1,132 @@
+"""Walks a script's syntax tree, following text through pipes, variables and files to whatever runs it."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from posixpath import normpath
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+from controller.agent.risk.programs import run
+from controller.agent.risk.quoting import unquote
+from controller.agent.risk.spelling import respell
+from controller.agent.risk.text import TOO_COMPLEX, UNKNOWN, UNREADABLE, Risky, Text, joined
+
+MAX_CHARACTERS = 1_000_000  # of all the scripts in one command
+MAX_WORK = 8_000_000  # characters handled, which variables could otherwise double without end
+NODE_WORK = 100
+MAX_DEPTH = 8  # of scripts within scripts
+SUBSTITUTIONS = ("command_substitution", "process_substitution")
+
+
+class Flow:
+    """One assessment. Every branch counts as taken."""
+
+    def __init__(self) -> None:
+        self._variables: dict[str, Text] = {}
+        self._files: dict[str, Text] = {}
+        self._characters = self._work = self._depth = 0
+
+    def script(self, source: Text, stdin: Text) -> Text:
+        """Assess text that a shell would run, and return what it would print."""
+        self._characters += len(source.trusted())
+        self._depth += 1
+        if self._characters > MAX_CHARACTERS or self._depth > MAX_DEPTH:
+            raise Risky(TOO_COMPLEX)
+        spelled = respell(source.value).encode(errors="replace")
+        root = Parser(Language(tree_sitter_bash.language())).parse(spelled).root_node
+        if root.has_error:
+            raise Risky(UNREADABLE)
+        output = self._statement(root, stdin)
+        self._depth -= 1
+        return output
+
+    def read(self, path: Text) -> Text:
+        """What this command put in a file. A process substitution is its own content."""
+        return self.spend(self._files.get(normpath(path.value), path))
+
+    def write(self, path: str, content: Text) -> None:
+        if not path.startswith("/dev/"):
+            self._files[normpath(path)] = content
+
+    def spend(self, text: Text) -> Text:
+        self._work += NODE_WORK + len(text.value)
+        if self._work > MAX_WORK:
+            raise Risky(TOO_COMPLEX)
+        return text
+
+    def _statement(self, node: Node, stdin: Text, redirects: Sequence[Node] = ()) -> Text:
+        children = node.named_children
+        redirects = [*(child for child in children if child.type == "file_redirect"), *redirects]
+        children = [child for child in children if child.type != "file_redirect"]
+        match node.type:
+            case "redirected_statement" | "pipeline" | "list" | "negated_command" if children:
+                # The grammar hangs redirections on the whole list; they belong to its last command.
+                outputs = []
+                for child in children:
+                    outputs.append(self._statement(child, stdin, redirects if child == children[-1] else ()))
+                    if node.type == "pipeline":
+                        stdin = outputs.pop()
+                return stdin if node.type == "pipeline" else joined(outputs, "\n")
+            case "variable_assignment":
+                value = node.child_by_field_name("value")
+                self._variables[_source(children[0])] = self._word(value, stdin) if value else Text()
+                return Text()
+            case "word" | "raw_string" | "string" | "concatenation" | "command_substitution":
+                self._word(node, stdin)
+                return Text()
+        return self.spend(self._redirected(node, children, stdin, redirects))
+
+    def _redirected(self, node: Node, children: list[Node], stdin: Text, redirects: Sequence[Node]) -> Text:
+        targets = []
+        for redirect in redirects:
+            destinations = redirect.children_by_field_name("destination")
+            children += destinations[1:]  # arguments that follow a redirection
+            operator = _source(redirect).removeprefix("0").removeprefix("1")
+            for destination in destinations[:1]:
+                if operator.startswith("<"):
+                    stdin = self.read(self._word(destination, stdin))
+                elif operator.startswith((">", "&>")):
+                    targets.append(destination)
+                else:
+                    self._word(destination, stdin)
+        if node.type == "command":
+            output = self._command(node, children, stdin)
+        else:
+            output = joined((self._statement(child, stdin) for child in children), "\n")
+        for target in targets:
+            self.write(self._word(target, output).value, output)
+        return output
+
+    def _command(self, node: Node, children: list[Node], stdin: Text) -> Text:
+        if any(before.end_point.row != after.start_point.row for before, after in pairwise(node.children)):
+            raise Risky(UNREADABLE)  # the grammar has run two lines together
+        words: list[Text] = []
+        for child in children:
+            if child.type in ("variable_assignment", "subshell") and not words:
+                self._statement(child, stdin)
+                continue
+            word = self._word(child, stdin)
+            splits = _source(child).startswith("$")
+            words += [Text(part, word.hazard) for part in word.value.split()] if splits else [word]
+        return run(words, stdin, self)
+
+    def _word(self, node: Node, stdin: Text) -> Text:
+        if node.type in SUBSTITUTIONS:
+            output = joined((self._statement(child, stdin) for child in node.named_children), "\n")
+            text = Text(output.value.strip() or UNKNOWN, output.hazard)
+        elif node.type == "expansion":
+            text = self._variables.get(_source(node)[2:-1], Text(UNKNOWN))
+        elif node.type == "raw_string":
+            text = Text(unquote(_source(node)))
+        elif node.type == "simple_expansion":  # only ever the filler that respelling adds
+            text = Text()
+        elif node.named_children or node.type == "string":
+            text = joined(self._word(child, stdin) for child in node.named_children)
+        else:
+            text = Text(_source(node))
+        return self.spend(text)
+
+
+def _source(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")

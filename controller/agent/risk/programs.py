@@ -1,0 +1,205 @@
+"""What programs do with their arguments and input: which run other commands or text, and which fetch it."""
+
+import re
+from itertools import takewhile
+from posixpath import basename
+from typing import TYPE_CHECKING
+
+from controller.agent.risk.options import option_values, split_options
+from controller.agent.risk.quoting import unescape
+from controller.agent.risk.rules import DELETES, code_risk, command_risk, sql_risk
+from controller.agent.risk.text import DOWNLOADED, UNKNOWN, Risky, Text, joined
+
+if TYPE_CHECKING:
+    from controller.agent.risk.flow import Flow
+
+# For each, the options that take a value, and how many operands come before the command that it runs.
+WRAPPERS = {
+    "sudo": ("-u -g -h -p -C -D -R -T -U -r -t --user --group --chdir", 0),
+    "doas": ("-u -C", 0),
+    "env": ("-u -C --unset --chdir", 0),
+    "xargs": ("-a -d -E -I -L -n -P -s --arg-file --delimiter --max-args --max-procs", 0),
+    "timeout": ("-k -s --kill-after --signal", 1),
+    "nice": ("-n --adjustment", 0),
+    "ionice": ("-c -n", 0),
+    "stdbuf": ("-i -o -e", 0),
+    "time": ("-f -o", 0),
+    "exec": ("-a", 0),
+    "flock": ("-w -E", 1),
+    "watch": ("-n --interval", 0),
+    "parallel": ("-j -n -P --jobs", 0),
+    "ssh": ("-b -c -D -E -F -i -J -L -l -o -p -R", 1),
+    "npx": ("-p --package", 0),
+    "uvx": ("-p --python --from --with", 0),
+    "uv run": ("-p --python --with --project --directory --group --extra --package --env-file", 0),
+    "docker exec": ("-e -u -w --env --user --workdir", 1),
+    **dict.fromkeys(("chroot", "taskset"), ("", 1)),
+    **dict.fromkeys(("nohup", "setsid", "command", "builtin", "busybox", "bunx"), ("", 0)),
+    **dict.fromkeys(("poetry run", "pipenv run", "pipx run", "bundle exec", "pnpm exec"), ("", 0)),
+}
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash", "fish", "source", "."}
+# For each, the options that give it a program, and the other options that take a value.
+INTERPRETERS = {
+    "python": ("-c -m", "-W -X"),
+    "node": ("-e -p --eval --print", "-r --require"),
+    "perl": ("-e -E", "-I"),
+    "ruby": ("-e", "-I -r"),
+    "php": ("-r", "-d"),
+}
+SQL_CLIENTS = {
+    "psql",
+    "mysql",
+    "mariadb",
+    "sqlite",
+    "duckdb",
+    "sqlcmd",
+    "clickhouse-client",
+    "pgcli",
+    "mycli",
+}
+FOUND = Text("__found__")  # every path in a tree, so that to remove it is a recursive deletion
+STDIN = ("-", "/dev/stdin", "/dev/fd/0")
+
+
+def run(words: list[Text], stdin: Text, flow: "Flow") -> Text:
+    """Assess one simple command, and return what is known of its output."""
+    if not words:
+        return Text()
+    flow.spend(joined(words, " "))
+    program, *arguments = words
+    if program.value == UNKNOWN:
+        program.trusted()
+    elif "/" in program.value and (content := flow.read(Text(program.value))).value != program.value:
+        is_shell = re.match(r"#!.*\b(ba)?sh\b|(?!#!)", content.trusted())
+        return flow.script(content, stdin) if is_shell else Text()
+    name = re.sub(r"(?<=[a-z])[\d.]+$", "", basename(program.value))  # python3.11, sqlite3
+    values = [argument.value for argument in arguments]
+    if name in ("rm", "unlink", "shred") and FOUND in arguments:
+        raise Risky(DELETES)
+    if reason := command_risk(name, values):
+        raise Risky(reason)
+    if values and f"{name} {values[0]}" in WRAPPERS:
+        return _wrapper(f"{name} {values[0]}", arguments[1:], stdin, flow)
+    if name in WRAPPERS:
+        return _wrapper(name, arguments, stdin, flow)
+    if name in SHELLS:
+        return _shell(arguments, stdin, flow)
+    if name in INTERPRETERS:
+        return _interpreter(name, arguments, stdin, flow)
+    if name in SQL_CLIENTS:
+        _sql_client(arguments, stdin, flow)
+        return Text()
+    return _other(name, arguments, stdin, flow)
+
+
+def _other(name: str, arguments: list[Text], stdin: Text, flow: "Flow") -> Text:
+    values = [argument.value for argument in arguments]
+    match name:
+        case "eval":
+            return flow.script(joined(arguments, " "), stdin)
+        case "trap":
+            return flow.script(joined(split_options(arguments, "")[1][:1]), stdin)
+        case "su" | "runuser":
+            return flow.script(joined(option_values(arguments, "-c --command") or [stdin], "\n"), Text())
+        case "find":
+            return _find(arguments, flow)
+        case "curl" | "wget":
+            return _download(name, arguments, flow)
+        case "base" if {"-d", "--decode"} & set(values):  # base64, base32
+            return Text(UNKNOWN, stdin.hazard or "runs encoded text")
+        case "echo" | "printf":
+            printed = joined(split_options(arguments, "")[1], " " if name == "echo" else "\n")
+            return Text(unescape(printed.value), printed.hazard)
+        case "cat":
+            return joined([flow.read(path) for path in split_options(arguments, "")[1]] or [stdin], "\n")
+        case "tee":
+            for path in values:
+                flow.write(path, stdin)
+            return stdin
+        case "mv" | "cp" if len(arguments) >= 2:
+            flow.write(values[-1], flow.read(arguments[-2]))
+    return stdin  # a filter may let any of it through
+
+
+def _wrapper(name: str, arguments: list[Text], stdin: Text, flow: "Flow") -> Text:
+    valued, skipped = WRAPPERS[name]
+    options, command = split_options(arguments, valued)
+    command = command[skipped:]
+    if name == "command" and options.keys() & {"-v", "-V"}:
+        return Text()
+    while command and re.match(r"\w+=|--?$", command[0].value):
+        command = command[1:]
+    if name == "flock" and command[:1] == [Text("-c")]:
+        return flow.script(joined(command[1:2]), stdin)
+    if not command and (name == "ssh" or (name == "sudo" and options.keys() & {"-s", "-i"})):
+        return flow.script(stdin, Text())
+    if name in ("ssh", "watch", "parallel") or (name == "env" and "-S" in options):
+        return flow.script(joined(command, " "), stdin)
+    if name == "xargs":
+        marker = options.get("-I")
+        command = [stdin if word == marker else word for word in command] if marker else [*command, stdin]
+        return run(command, Text(), flow) if len(command) > 1 else stdin
+    return run(command, stdin, flow)
+
+
+def _shell(arguments: list[Text], stdin: Text, flow: "Flow") -> Text:
+    arguments = [Text("-" + a.value[1:]) if re.fullmatch(r"\+\w+", a.value) else a for a in arguments]
+    options, operands = split_options(arguments, "-o -O --rcfile --init-file")
+    if "-n" in options:
+        return Text()
+    if "-c" in options:
+        if operands and re.search(r"\$\{?[@*]", operands[0].value):
+            run(operands[2:], stdin, flow)
+        return flow.script(joined(operands[:1]), stdin)
+    if "-s" in options or not operands or operands[0].value in STDIN:
+        return flow.script(stdin, Text())
+    content = flow.read(operands[0])
+    if content == operands[0] and not content.hazard and not re.search(r"\s", content.value):
+        return Text()  # only a path
+    return flow.script(content, stdin)
+
+
+def _interpreter(name: str, arguments: list[Text], stdin: Text, flow: "Flow") -> Text:
+    giving, valued = INTERPRETERS[name]
+    options, operands = split_options(arguments, f"{giving} {valued}", last=giving)
+    if name == "python" and "-m" in options:
+        return run([options["-m"], *operands], stdin, flow)
+    given = [value for option, value in options.items() if option in giving.split()]
+    from_stdin = not operands or operands[0].value in STDIN
+    program = given[0] if given else stdin if from_stdin else flow.read(operands[0])
+    if reason := code_risk(program.trusted()):
+        raise Risky(reason)
+    return Text(UNKNOWN, stdin.hazard)
+
+
+def _sql_client(arguments: list[Text], stdin: Text, flow: "Flow") -> None:
+    statements = option_values(arguments, "-c -e -q -Q --command --execute --query")
+    if stdin.hazard and not statements and not any(" " in argument.value for argument in arguments):
+        raise Risky(stdin.hazard)
+    for text in (stdin, *statements, *map(flow.read, arguments)):
+        if reason := sql_risk(text.value):
+            raise Risky(reason)
+
+
+def _find(arguments: list[Text], flow: "Flow") -> Text:
+    rest = iter(arguments)
+    for argument in rest:
+        if argument.value == "-delete":
+            raise Risky(DELETES)
+        if argument.value in ("-name", "-iname", "-path", "-regex"):
+            next(rest, None)
+        elif argument.value in ("-exec", "-execdir", "-ok", "-okdir"):
+            command = list(takewhile(lambda word: word.value not in (";", "+"), rest))
+            run([FOUND if word.value == "{}" else word for word in command], Text(), flow)
+    return FOUND
+
+
+def _download(name: str, arguments: list[Text], flow: "Flow") -> Text:
+    content = Text(UNKNOWN, DOWNLOADED)
+    named = option_values(arguments, "-o --output" if name == "curl" else "-O --output-document")
+    paths = [path.value for path in named]
+    if not paths and (name == "wget" or any(re.match(r"-\w*O|--remote-name", a.value) for a in arguments)):
+        paths = [basename(a.value.partition("?")[0]) for a in arguments if "/" in a.value]
+    for path in paths:
+        flow.write(path, content)
+    return content

@@ -1,0 +1,112 @@
+"""The short list of what is risky."""
+
+import re
+
+from controller.agent.risk.options import flags, split_options
+from controller.agent.risk.text import Text
+
+DELETES = "deletes files recursively"
+DISCARDS = "discards work in git"
+DESTROYS_DATA = "destroys data in a database"
+PUSHES = "pushes to a remote repository"
+PUBLISHES = "publishes a package, image or release"
+
+PUBLISHING = {
+    **dict.fromkeys(("npm", "pnpm", "bun"), ("publish", "unpublish")),
+    **dict.fromkeys(("uv", "poetry", "hatch", "flit", "pdm", "gradle", "gradlew"), ("publish",)),
+    **dict.fromkeys(("docker", "podman", "buildah"), ("push", "image push", "manifest push", "compose push")),
+    "yarn": ("publish", "npm publish"),
+    "cargo": ("publish", "yank"),
+    "gem": ("push", "yank"),
+    "twine": ("upload",),
+    "helm": ("push",),
+    "mvn": ("deploy", "clean deploy"),
+    "dotnet": ("nuget push",),
+    "gh": ("release create", "release upload", "release delete", "pr merge", "repo delete"),
+}
+# Options that come before such a subcommand and take a value.
+GLOBAL_OPTIONS = "-C -H -R -w --prefix --registry --workspace --filter --directory --project --context --repo"
+SQL_INERT = re.compile(r"'[^']*'|\"[^\"]*\"|--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+SQL_DROP = re.compile(r"\s*(?:drop\s+\w|truncate\s+\w|alter\s+table\s.*\sdrop\s+(?!not\b|default\b))", re.S)
+SQL_ROWS = re.compile(r"\s*(?:delete\s+from\s|update\s+\S+\s+set\s)")
+
+
+def command_risk(name: str, arguments: list[str]) -> str | None:
+    given = flags(arguments)
+    match name:
+        case "rm" if given & {"-r", "-R"} or any(len(f) > 2 and "--recursive".startswith(f) for f in given):
+            return DELETES
+        case "rimraf":
+            return DELETES
+        case "rsync" if any(f.startswith("--del") for f in given) and not given & {"-n", "--dry-run"}:
+            return DELETES
+        case "git":
+            return _git_risk(_operands(arguments, "-C -c --git-dir --work-tree --namespace"))
+        case "dropdb":
+            return DESTROYS_DATA
+        case "mysqladmin" if "drop" in arguments:
+            return DESTROYS_DATA
+        case "docker" if "--push" in given:
+            return PUBLISHES
+    if name in PUBLISHING and not _rehearses(arguments):
+        words = [word for word in _operands(arguments, GLOBAL_OPTIONS) if not word.startswith(("-", "+"))]
+        if any(" ".join(words[:length]) in PUBLISHING[name] for length in (1, 2)):
+            return PUBLISHES
+    return None
+
+
+def sql_risk(sql: str) -> str | None:
+    """Dropping or emptying anything, or changing every row of a table."""
+    bare = SQL_INERT.sub(lambda found: "_" if found[0][0] in "'\"" else " ", sql.lower())
+    # A client's own commands, such as `\\c db` and `.mode csv`, end at the line and not at a semicolon.
+    for statement in re.split(r";|^[ \t]*[\\.].*", bare, flags=re.MULTILINE):
+        if SQL_DROP.match(statement) or (
+            SQL_ROWS.match(statement) and not re.search(r"\bwhere\b", statement)
+        ):
+            return DESTROYS_DATA
+    return None
+
+
+def code_risk(code: str) -> str | None:
+    """Other languages are not parsed, but this is what a model tries once `rm -r` has been denied."""
+    return DELETES if re.search(r"\brmtree\(|\brmSync\([^\n]{0,200}recursive", code) else None
+
+
+def _git_risk(words: list[str]) -> str | None:
+    command, *arguments = words or [""]
+    given = flags(arguments, "-b -B -e -o -s")
+    forced = bool(given & {"-f", "--force"})
+    if _rehearses(arguments) or given & {"-n", "-h"}:
+        return None
+    match command, *arguments[:1]:
+        case ("push", *_) | ("subtree" | "lfs", "push"):
+            return PUSHES
+        case "reset", *_:
+            discards = "--hard" in given
+        case "clean" | "filter-branch" | "filter-repo" | "prune", *_:
+            discards = True
+        case "checkout", *_:
+            discards = forced or "--" in arguments[:-1] or "." in arguments
+        case "switch", *_:
+            discards = forced or "--discard-changes" in given
+        case "restore", *_:
+            discards = not given & {"-S", "--staged"} or bool(given & {"-W", "--worktree"})
+        case "branch", *_:
+            discards = "-D" in given or (forced and bool(given & {"-d", "--delete"}))
+        case "rm", *_:
+            discards = "-r" in given and "--cached" not in given
+        case "worktree", "remove":
+            discards = forced
+        case ("stash", "drop" | "clear") | ("reflog", "expire" | "delete") | ("update-ref", "-d"):
+            discards = True
+        case _:
+            discards = False
+    return DISCARDS if discards else None
+
+
+def _rehearses(arguments: list[str]) -> bool:
+    return "--dry-run" in arguments or "--help" in arguments
+
+
+def _operands(arguments: list[str], valued: str) -> list[str]:
+    return [word.value for word in split_options([Text(word) for word in arguments], valued)[1]]

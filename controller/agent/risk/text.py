@@ -1,0 +1,33 @@
+"""What can be known of a word, a stream or a file without running anything."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+TOO_COMPLEX = "is too large or too deeply nested to assess"
+UNREADABLE = "does not parse as bash"
+DOWNLOADED = "runs downloaded text"
+UNKNOWN = "_"
+"""Stands for whatever only running the command would tell."""
+
+
+class Risky(Exception):
+    """Ends the assessment, with the reason."""
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str = ""
+    hazard: str | None = None
+    """Why running this text would be risky, whatever it says."""
+
+    def trusted(self) -> str:
+        """The value of text that is about to be run."""
+        if self.hazard:
+            raise Risky(self.hazard)
+        return self.value
+
+
+def joined(parts: Iterable[Text], separator: str = "") -> Text:
+    texts = list(parts)
+    hazard = next((text.hazard for text in texts if text.hazard), None)
+    return Text(separator.join(text.value for text in texts), hazard)
