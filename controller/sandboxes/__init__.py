@@ -1,0 +1,18 @@
+"""Where commands run. Nothing here runs a command on the host, and nothing a sandbox sends is trusted."""
+
+from controller.sandboxes.backend import Backend, Limits
+from controller.sandboxes.choice import choose_backend
+from controller.sandboxes.errors import FileError, SandboxLost
+from controller.sandboxes.results import CommandResult, FileInfo
+from controller.sandboxes.sandbox import Sandbox
+
+__all__ = [
+    "Backend",
+    "CommandResult",
+    "FileError",
+    "FileInfo",
+    "Limits",
+    "Sandbox",
+    "SandboxLost",
+    "choose_backend",
+]

@@ -1,0 +1,72 @@
+"""What a sandbox reports, and the validation that stands between its replies and these types."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from sandbox_image.executor.protocol import ProtocolError
+
+Cause = Literal["out_of_memory", "out_of_disk", "out_of_processes"]
+FileKind = Literal["file", "folder", "other"]
+ExitCode = Annotated[int, Field(ge=0, le=255)]
+Size = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+    interrupted: bool = False
+    truncated: bool = False
+    cause: Cause | None = None
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    kind: FileKind
+    size: int
+
+
+class Reply(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True)
+
+
+class Hello(Reply):
+    version: Size
+    boot_id: str = Field(pattern=r"^[0-9a-f]{32}$")
+
+
+class Refusal(Reply):
+    code: str = Field(pattern=r"^E[A-Z0-9]{1,20}$")
+    reason: str = Field(pattern=r"^[ -~]{0,200}$")
+
+
+class Finished(Reply):
+    exit_code: ExitCode
+    stdout_size: Size
+    timed_out: bool
+    interrupted: bool
+    truncated: bool
+    cause: Cause | None
+
+
+class Described(Reply):
+    kind: FileKind
+    size: Size
+
+
+class Busy(Reply):
+    busy: bool
+
+
+R = TypeVar("R", bound=Reply)
+
+
+def parse(shape: type[R], payload: bytes) -> R:
+    try:
+        return shape.model_validate_json(payload)
+    except ValidationError:
+        raise ProtocolError("a reply is malformed") from None

@@ -1,0 +1,106 @@
+"""Starting a process so that its whole tree can be found, and ending that tree."""
+
+import ctypes
+import fcntl
+import os
+import signal
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from sandbox_image.executor.loop import Bell, Loop
+
+PR_SET_DUMPABLE = 4
+PR_SET_CHILD_SUBREAPER = 36
+prctl = ctypes.CDLL(None).prctl
+
+
+class Child:
+    """A process that leads its own session, and adopts its descendants' orphans while it lives."""
+
+    def __init__(self, loop: Loop, argv: list[str], fds: Mapping[int, int], folder: str = "/") -> None:
+        """`fds` maps each of the child's descriptors to one of the executor's."""
+        self.exit_code: int | None = None
+        self.bell = Bell()
+        self.pid = os.fork()
+        if not self.pid:
+            try:
+                _become(argv, fds, folder)
+            finally:
+                os._exit(127)
+        loop.on_exit(self.pid, self._exited)
+
+    def _exited(self, code: int) -> None:
+        self.exit_code = code
+        self.bell.ring()
+
+    def kill(self) -> None:
+        if self.exit_code is None:
+            kill_trees(lambda process: self.pid in (process.pid, process.session))
+
+
+def _become(argv: list[str], fds: Mapping[int, int], folder: str) -> None:
+    os.setsid()
+    prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+    # When memory runs out, the kernel should take any command before the executor.
+    with suppress(OSError):
+        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    clear_of_targets = max(fds) + 1
+    moved = {target: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, clear_of_targets) for target, fd in fds.items()}
+    for target, fd in moved.items():
+        os.dup2(fd, target)
+    os.chdir(folder)
+    os.execve(argv[0], argv, {})
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    session: int
+
+
+def living() -> list[Process]:
+    """Every live process of the sandbox's user, other than the executor."""
+    found = []
+    for name in os.listdir("/proc"):
+        if name.isdigit() and int(name) != os.getpid():
+            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                os.kill(int(name), 0)
+                fields = file.read(1024).rpartition(b")")[2].split()
+                # A process whose first thread has ended looks like a zombie while the others run on.
+                if fields[0] not in b"ZX" or int(fields[17]) > 1:
+                    found.append(Process(int(name), int(fields[1]), int(fields[3])))
+    return found
+
+
+def kill_trees(is_root: Callable[[Process], bool]) -> int:
+    """Freeze the trees until nothing new appears in them, so that none can fork away; then kill them."""
+    frozen: set[int] = set()
+    while fresh := _members(living(), is_root, frozen):
+        frozen.update(process.pid for process in fresh)
+        # A signal to a group also reaches a child that is being forked at that moment.
+        for session in {process.session for process in fresh} - {os.getsid(0)}:
+            _signal(-session, signal.SIGSTOP)
+        for process in fresh:
+            _signal(process.pid, signal.SIGSTOP)
+    for pid in frozen:
+        _signal(pid, signal.SIGKILL)
+    return len(frozen)
+
+
+def _members(processes: list[Process], is_root: Callable[[Process], bool], known: set[int]) -> list[Process]:
+    sessions = {process.session for process in processes if process.pid in known} - {os.getsid(0)}
+    return [
+        process
+        for process in processes
+        if process.pid not in known
+        and (is_root(process) or process.parent in known or process.session in sessions)
+    ]
+
+
+def _signal(pid: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)

@@ -1,0 +1,168 @@
+"""Commands: each call id runs once, whoever asks, and its result is kept for whoever asks again."""
+
+import errno
+import signal
+import time
+from functools import partial
+
+from sandbox_image.executor.connection import Channel
+from sandbox_image.executor.loop import Bell, Loop, pause
+from sandbox_image.executor.output import Output, Tap
+from sandbox_image.executor.protocol import CHUNK, MAX_LIVE, MIB, Kind, Message
+from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.shell import Bash, Shell
+from sandbox_image.executor.watchdog import Watchdog
+
+KEPT_RESULTS = 1000
+KEPT_BYTES = 4 * MIB
+ALWAYS_KEPT = 4
+START_ATTEMPTS = 20
+KILLED = 128 + signal.SIGKILL
+COULD_NOT_START = 126
+
+
+class Call:
+    def __init__(self, request: Message) -> None:
+        self.bell = Bell()
+        self.orders = Bell()
+        self.deadline = time.monotonic() + request["timeout"]
+        self.stop = bool(request["stopped"])
+        self.live = bytearray()
+        self.text = b""
+        self.result: Message | None = None
+
+
+class Commands:
+    def __init__(self, loop: Loop, shell: Shell, quota: Quota, watchdog: Watchdog) -> None:
+        self._loop = loop
+        self._shell = shell
+        self._quota = quota
+        self._watchdog = watchdog
+        self._seen: set[str] = set()
+        self._calls: dict[str, Call] = {}
+        self._kept: dict[str, int] = {}
+
+    async def run(self, channel: Channel, request: Message) -> Message:
+        call_id = request["call_id"]
+        if call := self._calls.get(call_id):
+            call.deadline = min(call.deadline, time.monotonic() + request["timeout"])
+            call.orders.ring()
+        elif call_id in self._seen:
+            raise OSError(errno.EALREADY, "This call has run, and its result is no longer kept")
+        else:
+            call = self._calls[call_id] = Call(request)
+            self._seen.add(call_id)
+            output = Output(request["output_limit"], request["spill"], call.bell)
+            call.live = output.opening
+            self._loop.start(self._execute(call, output, request))
+        return await _follow(channel, call, live=request["live"])
+
+    async def collect(self, channel: Channel, request: Message) -> Message:
+        if call := self._calls.get(request["call_id"]):
+            return await _follow(channel, call, live=False)
+        raise OSError(errno.ESRCH, "No result is kept for this call")
+
+    async def _execute(self, call: Call, output: Output, request: Message) -> None:
+        self._watchdog.activity.ring()
+        self._watchdog.free_processes()
+        before = self._watchdog.shortages()
+        script, remark = self._shell.script(request["command"], request["workdir"])
+        remarks = [remark]
+        exit_code, saved = await self._start_and_wait(call, script, output)
+        if saved is not None:
+            keep_folder = request["workdir"] is not None
+            self._shell.state, remark = self._shell.state.updated(saved, keep_folder=keep_folder)
+            remarks.append(remark)
+        elif exit_code == COULD_NOT_START:
+            remarks.append("No shell could be started, so the command did not run.")
+        stdout, stderr = output.finish()
+        cause = self._watchdog.shortages().cause_since(before)
+        if exit_code and not cause and self._disk_was_full(exit_code, stdout[-4096:] + stderr[-4096:]):
+            cause = "out_of_disk"
+        if news := self._watchdog.take_news():
+            cause = cause or news[0]
+            remarks.append(news[1])
+        stderr += "".join(f"[{remark}]\n" for remark in remarks if remark).encode()
+        call.text = stdout + stderr
+        call.result = {
+            "exit_code": exit_code,
+            "stdout_size": len(stdout),
+            "timed_out": exit_code == KILLED and not call.stop and time.monotonic() >= call.deadline,
+            "interrupted": exit_code == KILLED and call.stop,
+            "truncated": output.truncated,
+            "cause": cause,
+        }
+        call.live = bytearray()
+        call.bell.ring()
+        self._keep(request["call_id"], len(call.text))
+
+    async def _start_and_wait(self, call: Call, script: bytes, output: Output) -> tuple[int, bytes | None]:
+        """Another bash is tried only if the last one never reached the command."""
+        for _ in range(START_ATTEMPTS):
+            max_file_size = await self._quota.max_file_size()
+            if call.stop or time.monotonic() >= call.deadline:
+                return KILLED, None
+            try:
+                bash = self._shell.take()
+            except OSError:
+                self._watchdog.free_processes()
+                await pause(call.orders, timeout=0.05)
+                continue
+            exit_code = await self._wait(call, bash, script, max_file_size, output)
+            if (saved := bash.finish()) is not None:
+                return exit_code, saved
+        return COULD_NOT_START, None
+
+    async def _wait(self, call: Call, bash: Bash, script: bytes, max_size: int | None, output: Output) -> int:
+        taps = [
+            Tap(self._loop, bash.stdout, partial(output.add, output.stdout)),
+            Tap(self._loop, bash.stderr, partial(output.add, output.stderr)),
+        ]
+        self._watchdog.commands.add(bash.child.pid)
+        bash.begin(script, max_size)
+        self._shell.prepare()
+        while bash.child.exit_code is None:
+            left = call.deadline - time.monotonic()
+            if call.stop or left <= 0:
+                bash.child.kill()
+                left = 1
+            await pause(bash.child.bell, call.orders, timeout=left)
+        self._watchdog.commands.discard(bash.child.pid)
+        for tap in taps:
+            await tap.settle()
+        for tap in taps:
+            tap.release()
+        return bash.child.exit_code
+
+    def _disk_was_full(self, exit_code: int, last_words: bytes) -> bool:
+        # The kernel keeps no count of these, and a program often frees the space as it fails.
+        if b"No space left on device" in last_words or b"Disk quota exceeded" in last_words:
+            return True
+        too_large = b"File too large" in last_words or b"File size limit exceeded" in last_words
+        return self._quota.limit is not None and (too_large or exit_code == 128 + signal.SIGXFSZ)
+
+    def _keep(self, call_id: str, size: int) -> None:
+        self._kept[call_id] = size
+        while len(self._kept) > ALWAYS_KEPT and (
+            len(self._kept) > KEPT_RESULTS or sum(self._kept.values()) > KEPT_BYTES
+        ):
+            oldest = next(iter(self._kept))
+            del self._kept[oldest], self._calls[oldest]
+
+
+async def _follow(channel: Channel, call: Call, *, live: bool) -> Message:
+    sent = 0
+    shown = call.live
+    while True:
+        if channel.ended and not call.stop:
+            call.stop = True
+            call.orders.ring()
+        while live and (piece := bytes(shown[sent : min(sent + CHUNK, MAX_LIVE)])):
+            if not channel.offer(Kind.LIVE, piece):
+                break
+            sent += len(piece)
+        else:
+            if call.result is not None:
+                await channel.send(call.text)
+                return call.result
+        await channel.pause(call.bell)

@@ -1,0 +1,136 @@
+"""A command's output, held in bounded memory however much there is."""
+
+import os
+import select
+from collections.abc import Callable
+from contextlib import suppress
+from io import FileIO
+
+from sandbox_image.executor.files import open_regular, resolve
+from sandbox_image.executor.loop import Bell, Loop, pause
+from sandbox_image.executor.protocol import CHUNK, MAX_LIVE, MAX_SPILL
+
+# How long a filter such as `exec > >(tee log)` has to pass on its last lines once the shell has ended.
+LINGER_SECONDS = 0.05
+
+
+class Tap:
+    """Reads a pipe to its end, and closes it."""
+
+    def __init__(self, loop: Loop, fd: int, sink: Callable[[bytes], None]) -> None:
+        self.open = True
+        self.bell = Bell()
+        self._loop = loop
+        self._fd = fd
+        self._sink = sink
+        os.set_blocking(fd, False)
+        loop.watch(fd, self._read)
+
+    def _read(self) -> None:
+        with suppress(BlockingIOError):
+            if data := os.read(self._fd, CHUNK):
+                self._sink(data)
+            else:
+                self.open = False
+                self._loop.close(self._fd)
+                self.bell.ring()
+
+    async def settle(self) -> None:
+        """Take in what was written before the shell ended."""
+        for _ in range(2):
+            if self.open:
+                self._read()
+        if self.open:
+            await pause(self.bell, timeout=LINGER_SECONDS)
+
+    def release(self) -> None:
+        """Discard the rest. Closing the pipe would kill whatever still writes to it."""
+        if self.open:
+            self._sink = lambda _: None
+            self._loop.forget(self._fd)
+            self._loop.start(self._discard())
+
+    async def _discard(self) -> None:
+        while self.open:
+            await self._loop.ready(self._fd, select.EPOLLIN)
+            self._read()
+            await pause(timeout=0.01)  # so that a forgotten `yes &` does not take a whole core
+
+
+class Excerpt:
+    """The head and the tail of one stream."""
+
+    def __init__(self, limit: int) -> None:
+        self.size = 0
+        self._limit = limit
+        self._head = bytearray()
+        self._tail = bytearray()
+
+    @property
+    def truncated(self) -> bool:
+        return self.size > self._limit
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = self._limit // 2 - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: max(len(self._head) + len(self._tail) - self._limit, 0)]
+
+    def render(self, note: str) -> bytes:
+        if not self.truncated:
+            return bytes(self._head + self._tail)
+        gap = f"\n[... {self.size - self._limit} of {self.size} bytes left out{note} ...]\n"
+        return bytes(self._head + gap.encode() + self._tail)
+
+
+class Output:
+    def __init__(self, limit: int, spill: str | None, bell: Bell) -> None:
+        self.stdout = Excerpt(limit)
+        self.stderr = Excerpt(limit)
+        self.opening = bytearray()
+        """Both streams as they came, from the start: for those who watch, and for the spill."""
+        self._bell = bell
+        self._spill_path = spill
+        self._spill: FileIO | None = None
+        self._spilled = 0
+        self._note_path = spill
+
+    @property
+    def truncated(self) -> bool:
+        return self.stdout.truncated or self.stderr.truncated
+
+    def add(self, stream: Excerpt, data: bytes) -> None:
+        stream.add(data)
+        if self._spill:
+            self._save(data)
+        if len(self.opening) < MAX_LIVE or self._spill_path:
+            self.opening += data
+            self._bell.ring()
+        if self._spill_path and self.truncated:
+            self._start_spill(resolve(self._spill_path))
+
+    def _start_spill(self, path: str) -> None:
+        self._spill_path = None
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            self._spill = open_regular(path, "wb")
+            self._save(bytes(self.opening))
+
+    def _save(self, data: bytes) -> None:
+        if self._spill and self._spilled < MAX_SPILL:
+            try:
+                self._spilled += self._spill.write(data[: MAX_SPILL - self._spilled])
+            except OSError:
+                self._spill.close()
+                self._spill = None
+
+    def finish(self) -> tuple[bytes, bytes]:
+        if self._spill:
+            self._spill.close()
+        note = ""
+        if self._spilled:
+            whole = self._spilled == self.stdout.size + self.stderr.size
+            extent = "the full output is" if whole else f"the first {self._spilled} bytes are"
+            note = f"; {extent} in {self._note_path}"
+        return self.stdout.render(note), self.stderr.render(note)

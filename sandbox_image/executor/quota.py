@@ -1,0 +1,56 @@
+"""The workspace quota. No backend's file system holds one for us, so the executor measures."""
+
+import os
+import time
+from contextlib import suppress
+
+from sandbox_image.executor.loop import pause
+from sandbox_image.executor.protocol import HOME, MAX_TRANSFER, MIB, WORKSPACE
+
+ENTRIES_PER_TURN = 500
+
+
+class Quota:
+    def __init__(self, limit: int | None) -> None:
+        self.limit = limit
+        self.used = 0
+        self.seconds_to_measure = 0.0
+
+    @property
+    def exceeded(self) -> bool:
+        return self.limit is not None and self.used > self.limit
+
+    async def max_file_size(self) -> int | None:
+        """For a new command. Past the quota it may still write a little, as tidying up often does."""
+        if self.exceeded:
+            await self.measure()
+        return MIB if self.exceeded else self.limit
+
+    async def room(self) -> int:
+        """The bytes that an upload may add."""
+        if self.limit is None:
+            return MAX_TRANSFER
+        await self.measure()
+        return max(self.limit - self.used, 0)
+
+    async def measure(self) -> None:
+        started = time.monotonic()
+        used = entries = 0
+        linked: set[int] = set()
+        folders = [WORKSPACE, HOME]
+        while folders:
+            with suppress(OSError), os.scandir(folders.pop()) as listing:
+                for entry in listing:
+                    with suppress(OSError):
+                        status = entry.stat(follow_symlinks=False)
+                        if status.st_ino not in linked:
+                            used += status.st_blocks * 512
+                        if entry.is_dir(follow_symlinks=False):
+                            folders.append(entry.path)
+                        elif status.st_nlink > 1:
+                            linked.add(status.st_ino)
+                    entries += 1
+                    if entries % ENTRIES_PER_TURN == 0:
+                        await pause(timeout=0)
+        self.used = used
+        self.seconds_to_measure = time.monotonic() - started

@@ -1,0 +1,99 @@
+"""Puts the executor together, and admits connections."""
+
+import os
+import signal
+import socket
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
+
+from sandbox_image.executor import connector, files
+from sandbox_image.executor.children import PR_SET_DUMPABLE, prctl
+from sandbox_image.executor.commands import Commands
+from sandbox_image.executor.connection import Channel, Connection, Operation
+from sandbox_image.executor.loop import Loop
+from sandbox_image.executor.protocol import MIB, VERSION, Message
+from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.shell import Shell
+from sandbox_image.executor.watchdog import Watchdog
+
+
+def main(arguments: list[str]) -> None:
+    """Takes `disk_mb=N`, and `listen_fd=N` where the backend brings its own listening socket."""
+    if os.getpid() != 1:
+        raise SystemExit("The executor runs only as the first process of a sandbox.")
+    options = {name: int(value) for name, value in (argument.split("=") for argument in arguments)}
+    # Commands run as the same user. They cannot signal a process 1 that has no handler for the signal,
+    # nor read the memory and descriptors of one that is not dumpable.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
+    os.umask(0o022)
+    if "listen_fd" in options:
+        # The backend writes a line once it has recorded this process. If it died first, leave nothing.
+        if not os.read(0, 1):
+            return
+        listener = socket.socket(fileno=options["listen_fd"])
+        listener.set_inheritable(False)
+        admit = _admit_socket
+    else:
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(connector.ADDRESS)
+        listener.listen(128)
+        admit = _admit_connector
+    listener.setblocking(False)
+    loop = Loop()
+    operations = _operations(loop, Quota(options["disk_mb"] * MIB if "disk_mb" in options else None))
+
+    def accept() -> None:
+        with suppress(OSError):
+            admit(loop, listener.accept()[0], operations)
+
+    loop.watch(listener.fileno(), accept)
+    loop.run()
+
+
+def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
+    boot_id = os.urandom(16).hex()
+    shell = Shell(loop)
+    shell.prepare()
+    watchdog = Watchdog(shell, quota)
+    loop.start(watchdog.patrol())
+    commands = Commands(loop, shell, quota, watchdog)
+
+    async def hello(channel: Channel, request: Message) -> Message:
+        return {"version": VERSION, "boot_id": boot_id}
+
+    async def busy(channel: Channel, request: Message) -> Message:
+        return {"busy": watchdog.busy()}
+
+    return {
+        "hello": hello,
+        "busy": busy,
+        "run": commands.run,
+        "collect": commands.collect,
+        "stat": files.describe,
+        "read_file": files.read,
+        "write_file": partial(files.write, quota),
+    }
+
+
+def _admit_socket(loop: Loop, peer: socket.socket, operations: Mapping[str, Operation]) -> None:
+    copy = os.dup(peer.fileno())
+    Connection(loop, [peer.detach(), copy], operations)
+
+
+def _admit_connector(loop: Loop, peer: socket.socket, operations: Mapping[str, Operation]) -> None:
+    _, user, _ = struct.unpack("iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    if user == os.getuid():  # a command: only the engine can start a process as anyone else
+        peer.close()
+        return
+
+    def take_streams() -> None:
+        loop.forget(peer.fileno())
+        with suppress(OSError), peer:
+            _, streams, _, _ = socket.recv_fds(peer, 1, 2)
+            if len(streams) == 2:
+                Connection(loop, [*streams, peer.detach()], operations)
+
+    loop.watch(peer.fileno(), take_streams)

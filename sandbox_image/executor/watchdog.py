@@ -1,0 +1,112 @@
+"""Notices when the sandbox runs out of memory, processes or disk, and frees it to run the next command."""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from typing import NamedTuple
+
+from sandbox_image.executor.children import kill_trees, living
+from sandbox_image.executor.loop import Bell, pause
+from sandbox_image.executor.protocol import MIB
+from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.shell import Shell
+
+TICK_SECONDS = 0.25
+CGROUP = "/sys/fs/cgroup"
+
+
+class Gauge:
+    """A number that the kernel keeps for the sandbox's control group, in version 2's file or version 1's."""
+
+    def __init__(self, label: bytes, *paths: str) -> None:
+        self._label = label
+        self._fd: int | None = None
+        for path in paths:
+            with suppress(OSError):
+                self._fd = self._fd or os.open(f"{CGROUP}/{path}", os.O_RDONLY)
+
+    def read(self) -> int:
+        if self._fd is not None:
+            with suppress(OSError, ValueError):
+                words = os.pread(self._fd, 1024, 0).split()
+                return int(words[words.index(self._label) + 1 if self._label else 0])
+        return 0
+
+
+class Shortages(NamedTuple):
+    """How often each resource has run out so far."""
+
+    out_of_memory: int
+    out_of_disk: int
+    out_of_processes: int
+
+    def cause_since(self, earlier: "Shortages") -> str | None:
+        changed = (name for name, new, old in zip(self._fields, self, earlier, strict=True) if new > old)
+        return next(changed, None)
+
+
+class Watchdog:
+    def __init__(self, shell: Shell, quota: Quota) -> None:
+        self.activity = Bell()
+        self.commands: set[int] = set()
+        """The sessions of running commands. Their timeouts will end them."""
+        self._shell = shell
+        self._quota = quota
+        self._oom_kills = Gauge(b"oom_kill", "memory.events", "memory/memory.oom_control")
+        self._refused_forks = Gauge(b"max", "pids.events", "pids/pids.events")
+        self._tasks = Gauge(b"", "pids.current", "pids/pids.current")
+        self._max_tasks = Gauge(b"", "pids.max", "pids/pids.max")
+        self._refusals_seen = self._refused_forks.read()
+        self._overruns = 0
+        self._news: tuple[str, str] | None = None
+
+    def shortages(self) -> Shortages:
+        return Shortages(self._oom_kills.read(), self._overruns, self._refused_forks.read())
+
+    def take_news(self) -> tuple[str, str] | None:
+        """The cause, and a remark, if processes were ended since the last command."""
+        news, self._news = self._news, None
+        return news
+
+    def busy(self) -> bool:
+        return any(not self._is_spare(process.pid) for process in living())
+
+    def _is_spare(self, pid: int) -> bool:
+        return self._shell.spare is not None and pid == self._shell.spare.child.pid
+
+    def free_processes(self) -> bool:
+        """If forks are being refused, end the largest group that no command is waiting for."""
+        refusals = self._refused_forks.read()
+        if refusals == self._refusals_seen:
+            return False
+        self._refusals_seen = refusals
+        if self._tasks.read() < self._max_tasks.read() // 2:
+            return False
+        sessions = Counter(process.session for process in living() if not self._is_spare(process.pid))
+        if not sessions or (largest := sessions.most_common(1)[0][0]) in self.commands:
+            return False
+        ended = kill_trees(lambda process: process.session == largest)
+        remark = f"The sandbox ran out of processes, so {ended} that ran in the background were ended."
+        self._news = ("out_of_processes", remark)
+        return True
+
+    async def _hold_quota(self, limit: int, before: int) -> None:
+        await self._quota.measure()
+        if self._quota.used > max(limit, before) and kill_trees(lambda each: not self._is_spare(each.pid)):
+            self._overruns += 1
+            remark = f"The workspace grew past its quota of {limit // MIB} MiB, so every process was ended."
+            self._news = ("out_of_disk", f"{remark} Delete files to go on.")
+
+    async def patrol(self) -> None:
+        if self._quota.limit is not None:
+            await self._quota.measure()
+        while True:
+            before, rings = self._quota.used, self.activity.rings
+            # Measuring a large workspace takes at most a fifth of the time.
+            await pause(timeout=max(TICK_SECONDS, 4 * self._quota.seconds_to_measure))
+            was_busy = self.busy()
+            self.free_processes()
+            if self._quota.limit is not None:
+                await self._hold_quota(self._quota.limit, before)
+            if not was_busy and rings == self.activity.rings:
+                await pause(self.activity)

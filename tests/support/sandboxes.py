@@ -1,0 +1,46 @@
+"""Real sandboxes for tests: each fixture skips, with the reason, where its backend cannot serve."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from controller.errors import OperatorError
+from controller.sandboxes import Backend
+from controller.sandboxes.bubblewrap import BubblewrapBackend
+from controller.sandboxes.containers import DockerBackend
+from controller.sandboxes.engine import open_engine
+from controller.sandboxes.image import build_image, fetch_image
+from controller.settings.schema import SandboxSettings
+
+# Read on import, since tests clear the variables of whoever runs them.
+BASE_IMAGE = os.environ.get("HERMETIC_SANDBOX__BASE_IMAGE") or SandboxSettings().base_image
+
+
+@pytest.fixture(scope="session")
+def docker_image() -> str:
+    try:
+        engine = open_engine()
+        fetch_image(engine, BASE_IMAGE, print)
+    except OperatorError as error:
+        pytest.skip(f"needs Docker and the base image (HERMETIC_SANDBOX__BASE_IMAGE): {error}")
+    return build_image(engine, BASE_IMAGE, print)
+
+
+@pytest.fixture(scope="session")
+def bubblewrap(tmp_path_factory: pytest.TempPathFactory) -> None:
+    try:
+        BubblewrapBackend(tmp_path_factory.mktemp("bubblewrap"), "00").prove()
+    except OperatorError as error:
+        pytest.skip(f"needs bubblewrap: {error}")
+
+
+def remove_sandboxes(home: Path, installation: str) -> None:
+    """Remove all that an installation left, on whichever backend."""
+    backends: list[Backend] = [BubblewrapBackend(home, installation)]
+    with suppress(OperatorError):
+        backends.append(DockerBackend(open_engine(), installation, image=""))
+    for backend in backends:
+        for sandbox_id in backend.list():
+            backend.remove(sandbox_id)
