@@ -1,0 +1,31 @@
+"""The acting user, and what each role may do. No role may read another user's work."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from controller.errors import Forbidden
+
+Role = Literal["member", "reviewer", "admin"]
+Permission = Literal["review proposals", "revoke skills", "manage users"]
+
+PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
+    "review proposals": ("reviewer", "admin"),
+    "revoke skills": ("admin",),
+    "manage users": ("admin",),
+}
+
+
+@dataclass(frozen=True)
+class Actor:
+    id: str
+    name: str
+    role: Role
+    salt: bytes = field(repr=False)
+    """Hides the names of this user's private skills in the ledger."""
+
+    def may(self, permission: Permission) -> bool:
+        return self.role in PERMISSIONS[permission]
+
+    def require(self, permission: Permission) -> None:
+        if not self.may(permission):
+            raise Forbidden(f"To {permission} you need the role {' or '.join(PERMISSIONS[permission])}.")

@@ -1,0 +1,114 @@
+"""Connections, transactions and migrations."""
+
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from controller.errors import OperatorError
+from controller.home import locked
+from controller.settings import Settings
+
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self._file = settings.home / "hermetic.db"
+        self.embedded = settings.database_url is None
+        if settings.database_url:
+            self._engine = _postgresql(settings.database_url.get_secret_value())
+        else:
+            self._engine = _sqlite(self._file)
+        self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT")
+        # SQLite's own busy handler sleeps and retries; threads queue better on a lock.
+        self._writer = threading.Lock()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """Each statement sees all that was committed before it began."""
+        with (self._engine if self.embedded else self._reader).connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self, *, lock: str | None = None) -> Iterator[Connection]:
+        """One transaction. Those that name the same `lock` run one at a time, across processes."""
+        if self.embedded:
+            with self._writer, self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        else:
+            with self._engine.begin() as connection:
+                if lock:
+                    connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
+                yield connection
+
+    def migrate(self) -> None:
+        config = Config()
+        config.set_main_option("script_location", "controller.database:migrations")
+        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+        try:
+            with locked(self._file), self.write(lock="migrations") as connection:
+                if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
+                    raise OperatorError("The database is from a newer release. Upgrade Hermetic.")
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+        except DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise OperatorError(f"Cannot open the database: {cause}") from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _sqlite(file: Path) -> Engine:
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not file.exists():  # closing a file would drop the locks that this process holds on it
+        file.touch(mode=0o600)
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        connect_args={"isolation_level": None, "timeout": 30},
+        pool_size=8,
+        max_overflow=8,
+        hide_parameters=True,
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON", "secure_delete=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgresql(text: str) -> Engine:
+    try:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise OperatorError("database_url must look like postgresql://USER:PASSWORD@HOST/NAME.")
+    return create_engine(
+        url.set(drivername="postgresql+psycopg"),
+        connect_args={"connect_timeout": 10},
+        pool_size=10,
+        max_overflow=10,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )

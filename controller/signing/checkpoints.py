@@ -1,0 +1,41 @@
+"""Signed heads of the ledger, in the format of c2sp.org/tlog-checkpoint."""
+
+import hashlib
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import dataclass
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from controller.errors import Unverified
+from controller.signing.keys import Keyring, Root
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    size: int
+    root: bytes
+
+
+def sign_checkpoint(checkpoint: Checkpoint, keyring: Keyring) -> bytes:
+    origin, key = keyring.root.origin, keyring.private("log")
+    body = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n".encode()
+    signature = b64encode(_key_hint(origin, key.public_key()) + key.sign(body)).decode()
+    return body + f"\n— {origin} {signature}\n".encode()
+
+
+def open_checkpoint(note: bytes, root: Root) -> Checkpoint:
+    body, _, signatures = note.partition(b"\n\n")
+    for line in signatures.splitlines():
+        for key in root.trusted("log"):
+            with suppress(InvalidSignature, ValueError):
+                key.verify(b64decode(line.rpartition(b" ")[2])[4:], body + b"\n")
+                origin, size, tree_root = body.decode().split("\n")
+                if origin == root.origin:
+                    return Checkpoint(int(size), b64decode(tree_root))
+    raise Unverified("a checkpoint has no valid signature from this installation's log key")
+
+
+def _key_hint(name: str, key: Ed25519PublicKey) -> bytes:
+    return hashlib.sha256(name.encode() + b"\n\x01" + key.public_bytes_raw()).digest()[:4]
