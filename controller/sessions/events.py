@@ -1,0 +1,210 @@
+"""Everything that can happen in a session. These are stored, so fields may be added but never changed."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+from controller.llm import ToolCall, Usage
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Span(Frozen):
+    """A run of a session's events, pinned by the hash of its last."""
+
+    session: str
+    first: int
+    last: int
+    hash: str
+
+
+class Observed(Frozen):
+    """What the controller itself saw of the run that taught a lesson."""
+
+    events: Span
+    review: Span | None = None
+    """The background review that drew the lesson from those events, if the agent did not."""
+    models: tuple[str, ...]
+    images: tuple[str, ...]
+    yolo: bool
+    context: tuple[str, ...]
+    """Digests of the skills that were loaded and the memory that was in the prompt."""
+    outside: tuple[str, ...]
+    """Outside content that the session took in, as `kind:seq` of the event that records it."""
+
+
+class ContextFrozen(Frozen):
+    """The revisions in the system prompt. Their text is fetched through the catalog at each use."""
+
+    type: Literal["context_frozen"] = "context_frozen"
+    skills: tuple[str, ...]
+    unlisted_skills: int
+    memory: tuple[str, ...]
+
+
+class UserMessage(Frozen):
+    type: Literal["user_message"] = "user_message"
+    id: str
+    text: str
+
+
+class Notice(Frozen):
+    """Something that the controller tells both the model and the user."""
+
+    type: Literal["notice"] = "notice"
+    text: str
+
+
+class ModelCall(Frozen):
+    type: Literal["model_call"] = "model_call"
+    model: str
+    finish_reason: str
+    usage: Usage
+    milliseconds: int
+
+
+class AssistantMessage(Frozen):
+    type: Literal["assistant_message"] = "assistant_message"
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    extra: dict[str, Any] = Field(default_factory=dict)
+    cut_off: bool = False
+
+
+class ApprovalRequested(Frozen):
+    type: Literal["approval_requested"] = "approval_requested"
+    call: str
+    command: str
+    risk: str
+
+
+class ApprovalDecided(Frozen):
+    type: Literal["approval_decided"] = "approval_decided"
+    call: str
+    approved: bool
+    reason: str = ""
+
+
+class SandboxAttached(Frozen):
+    """Commands from here on go to this incarnation of the executor."""
+
+    type: Literal["sandbox_attached"] = "sandbox_attached"
+    boot_id: str
+    image: str
+
+
+class ToolStarted(Frozen):
+    type: Literal["tool_started"] = "tool_started"
+    call: str
+    name: str
+    arguments: str
+
+
+class ToolResult(Frozen):
+    type: Literal["tool_result"] = "tool_result"
+    call: str
+    name: str
+    text: str
+    failed: bool = False
+    shows: tuple[str, ...] = ()
+    """Digests of the revisions whose text this holds, so that a recall can withhold it."""
+    loaded: str | None = None
+    """The digest of the skill that this loaded."""
+    wrote: str | None = None
+    """The digest of the revision that this wrote."""
+
+
+class ExecRequested(Frozen):
+    """The owner's own command. The model is shown neither it nor its result."""
+
+    type: Literal["exec_requested"] = "exec_requested"
+    id: str
+    command: str
+    timeout: float
+
+
+class ExecStarted(Frozen):
+    type: Literal["exec_started"] = "exec_started"
+    id: str
+
+
+class ExecResult(Frozen):
+    type: Literal["exec_result"] = "exec_result"
+    id: str
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+    timed_out: bool = False
+    interrupted: bool = False
+    truncated: bool = False
+    cause: str | None = None
+    error: str | None = None
+    """Why there is no exit code."""
+
+
+class FileUploaded(Frozen):
+    type: Literal["file_uploaded"] = "file_uploaded"
+    path: str
+
+
+class YoloChanged(Frozen):
+    type: Literal["yolo_changed"] = "yolo_changed"
+    yolo: bool
+
+
+class Interrupted(Frozen):
+    type: Literal["interrupted"] = "interrupted"
+
+
+class TurnEnded(Frozen):
+    type: Literal["turn_ended"] = "turn_ended"
+    outcome: Literal["finished", "interrupted", "stopped", "failed"]
+    reason: str = ""
+
+
+class ReviewStarted(Frozen):
+    type: Literal["review_started"] = "review_started"
+    review: str
+    through: int
+
+
+class ReviewBriefed(Frozen):
+    """The first event of a review: what it is reviewing."""
+
+    type: Literal["review_briefed"] = "review_briefed"
+    observed: Observed
+
+
+class ReviewFinished(Frozen):
+    type: Literal["review_finished"] = "review_finished"
+    review: str
+    outcome: str
+    learned: tuple[str, ...]
+
+
+Event = Annotated[
+    ContextFrozen
+    | UserMessage
+    | Notice
+    | ModelCall
+    | AssistantMessage
+    | ApprovalRequested
+    | ApprovalDecided
+    | SandboxAttached
+    | ToolStarted
+    | ToolResult
+    | ExecRequested
+    | ExecStarted
+    | ExecResult
+    | FileUploaded
+    | YoloChanged
+    | Interrupted
+    | TurnEnded
+    | ReviewStarted
+    | ReviewBriefed
+    | ReviewFinished,
+    Field(discriminator="type"),
+]
+EVENT: TypeAdapter[Event] = TypeAdapter(Event)

@@ -1,0 +1,27 @@
+"""How anyone but the lease holder adds to a session. What is posted here is never lost."""
+
+from sqlalchemy import Connection, insert, update
+
+from controller.clock import now
+from controller.errors import Conflict, NotFound
+from controller.sessions import events as e
+from controller.sessions.tables import inbox, sessions
+
+MAX_MAIL = 1000
+# Once one of these is posted the session counts as running, even before a worker has read it.
+STARTS_WORK = ("user_message", "approval_decided")
+
+
+def post(connection: Connection, session_id: str, *mail: e.Event) -> None:
+    """The caller wakes the session after its transaction commits."""
+    values = {"mail": sessions.c.mail + len(mail), "woken_at": now(), "updated_at": now()}
+    change = update(sessions).where(sessions.c.id == session_id).values(values)
+    if any(event.type in STARTS_WORK for event in mail):
+        change = change.values(state="running")
+    waiting = connection.scalar(change.returning(sessions.c.mail))
+    if waiting is None:
+        raise NotFound("There is no such session.")
+    if waiting > MAX_MAIL and not isinstance(mail[0], e.Interrupted | e.ReviewFinished):
+        raise Conflict(f"This session has {MAX_MAIL} requests waiting. Let it catch up, or interrupt it.")
+    rows = [{"session_id": session_id, "type": m.type, "payload": e.EVENT.dump_json(m)} for m in mail]
+    connection.execute(insert(inbox), rows)

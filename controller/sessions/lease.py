@@ -1,0 +1,127 @@
+"""The right to append to one session. Every append checks the epoch, so a stale worker cannot write."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from sqlalchemy import Connection, Row, bindparam, case, delete, exists, insert, select, update
+
+from controller.bus import Live
+from controller.clock import now
+from controller.database import Database
+from controller.errors import Unverified
+from controller.sessions import events as e
+from controller.sessions.chain import link, read_entries
+from controller.sessions.inbox import STARTS_WORK
+from controller.sessions.state import SessionState
+from controller.sessions.tables import events, inbox, loads, sessions
+
+_held = update(sessions).where(
+    sessions.c.id == bindparam("session"), sessions.c.lease_epoch == bindparam("epoch")
+)
+_advance = _held.returning(sessions.c.mail)
+_insert = insert(events)
+
+
+class LeaseLost(Exception):
+    """Another worker has the session now, or it was deleted."""
+
+
+class Lease:
+    def __init__(self, database: Database, live: Live, row: Row[*tuple[Any, ...]]) -> None:
+        self.session_id: str = row.id
+        self.user_id: str = row.user_id
+        self.parent_id: str | None = row.parent_id
+        self.epoch: int = row.lease_epoch
+        self.state = SessionState(row.id)
+        self.stop = threading.Event()
+        """Set while an interrupt waits in the inbox, to cut short whatever is running."""
+        self._database = database
+        self._live = live
+        self._mail = 0
+        self._last_mail_id = 0
+        self._signalling = threading.Lock()
+
+    def load(self) -> None:
+        self.state = SessionState(self.session_id)
+        held = select(sessions).where(sessions.c.id == self.session_id, sessions.c.lease_epoch == self.epoch)
+        with self._database.read() as connection:
+            entries = read_entries(connection, self.session_id, 0)
+            if (row := connection.execute(held).first()) is None:
+                raise LeaseLost
+        for entry in entries:
+            self.state.apply(entry)
+        self._mail = row.mail
+        if (self.state.seq, self.state.head) != (row.seq, row.head):
+            raise Unverified(f"The last events of session {self.session_id} were changed in the database.")
+
+    def append(self, *new: e.Event, also: Callable[[Connection], object] | None = None) -> None:
+        """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
+        rows, loaded = [], set(self.state.loaded)
+        for event in new:
+            entry, row = link(self.session_id, self.state.seq + 1, self.state.head, event)
+            self.state.apply(entry)
+            rows.append(row)
+        status = self.state.status
+        with self._database.write() as connection:
+            values = {"seq": self.state.seq, "head": self.state.head, "state": status, "updated_at": now()}
+            mail = connection.scalar(_advance, self._key | values)
+            if mail is None:
+                raise LeaseLost
+            self._mail = mail
+            connection.execute(_insert, rows)
+            for digest in self.state.loaded - loaded:
+                connection.execute(insert(loads), {"digest": digest, "session_id": self.session_id})
+            if also:
+                also(connection)
+            if mail and status != "running":
+                work = exists().where(inbox.c.session_id == self.session_id, inbox.c.type.in_(STARTS_WORK))
+                connection.execute(_held.where(work).values(state="running"), self._key)
+        self.tell(type="appended", seq=self.state.seq)
+
+    def tell(self, **notice: object) -> None:
+        """Show watchers something that is not stored."""
+        self._live.publish(self.session_id, notice)
+
+    def take_mail(self) -> None:
+        """Move the inbox into the log. What follows an interrupt waits until that has taken effect."""
+        if self.state.interrupted or not (self._mail or self.stop.is_set()):
+            return
+        query = select(inbox).where(inbox.c.session_id == self.session_id).order_by(inbox.c.id)
+        with self._database.read() as connection:
+            rows = connection.execute(query).all()
+        if not rows:
+            raise LeaseLost
+        rows = rows[: next((n + 1 for n, row in enumerate(rows) if row.type == "interrupted"), None)]
+
+        def remove(connection: Connection) -> None:
+            connection.execute(delete(inbox).where(inbox.c.id.in_([row.id for row in rows])))
+            connection.execute(_held.values(mail=sessions.c.mail - len(rows)), self._key)
+            self._mail -= len(rows)
+
+        self.append(*(e.EVENT.validate_json(row.payload) for row in rows), also=remove)
+        with self._signalling:
+            self._last_mail_id = rows[-1].id
+            self.stop.clear()
+
+    def signal(self, mail_id: int) -> None:
+        """An interrupt was seen in the inbox. It may have been taken since."""
+        with self._signalling:
+            if mail_id > self._last_mail_id:
+                self.stop.set()
+
+    def release(self, *, unfinished: bool) -> bool:
+        """Give the session up. Returns whether it needs another wake-up."""
+        woken_at = now() if unfinished else case((sessions.c.mail > 0, now()))
+        change = _held.values(lease_until=0, lease_epoch=self.epoch + 1, woken_at=woken_at)
+        with self._database.write() as connection:
+            return connection.scalar(change.returning(sessions.c.woken_at), self._key) is not None
+
+    def abandon(self) -> None:
+        """Give up a session whose log cannot be trusted, so that it is not tried again and again."""
+        with self._database.write() as connection:
+            connection.execute(_held.values(lease_until=0, woken_at=None, state="paused"), self._key)
+
+    @property
+    def _key(self) -> dict[str, object]:
+        return {"session": self.session_id, "epoch": self.epoch}

@@ -1,0 +1,88 @@
+"""The leases that one worker holds: taking them, keeping them, and finding sessions that nobody holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import ColumnElement, select, tuple_, update
+
+from controller.bus import Jobs, Lane, Live
+from controller.clock import SECOND, now
+from controller.database import Database
+from controller.sessions.lease import Lease
+from controller.sessions.tables import inbox, sessions
+
+WAKE_UP_LOST_AFTER = 2 * SECOND
+
+
+class Leases:
+    def __init__(self, database: Database, jobs: Jobs, live: Live, seconds: float) -> None:
+        self._database = database
+        self._jobs = jobs
+        self._live = live
+        self._duration = int(seconds * SECOND)
+        self._held: set[Lease] = set()
+
+    @contextmanager
+    def hold(self, session_id: str) -> Iterator[Lease | None]:
+        """None if the session has nothing to do or is held. A lease that is not released runs out."""
+        change = update(sessions).where(sessions.c.id == session_id, _unattended())
+        change = change.values(lease_epoch=sessions.c.lease_epoch + 1, lease_until=now() + self._duration)
+        with self._database.write() as connection:
+            row = connection.execute(change.returning(sessions)).first()
+        if row is None:
+            yield None
+            return
+        lease = Lease(self._database, self._live, row)
+        self._held.add(lease)
+        try:
+            yield lease
+        finally:
+            self._held.discard(lease)
+
+    def release(self, lease: Lease, *, unfinished: bool) -> None:
+        if lease.release(unfinished=unfinished):
+            self._jobs.wake(lease.session_id, _lane(lease.parent_id))
+
+    def release_all(self) -> None:
+        """Hand every session on at once. Their commands keep running, for the next holder to collect."""
+        for lease in self._held.copy():
+            self.release(lease, unfinished=True)
+
+    def renew(self) -> None:
+        if keys := [(lease.session_id, lease.epoch) for lease in self._held.copy()]:
+            change = update(sessions).where(tuple_(sessions.c.id, sessions.c.lease_epoch).in_(keys))
+            with self._database.write(lock="leases") as connection:
+                connection.execute(change.values(lease_until=now() + self._duration))
+
+    def pass_on_interrupts(self) -> None:
+        if not (held := self._held.copy()):
+            return
+        interrupts = (inbox.c.session_id == sessions.c.id) & (inbox.c.type == "interrupted")
+        query = select(sessions.c.id, inbox.c.id).outerjoin(inbox, interrupts).order_by(inbox.c.id)
+        with self._database.read() as connection:
+            rows = connection.execute(query.where(sessions.c.id.in_([lease.session_id for lease in held])))
+            found = {session_id: mail_id for session_id, mail_id in rows}  # noqa: C416
+        for lease in held:
+            if lease.session_id not in found:  # deleted
+                lease.stop.set()
+            elif mail_id := found[lease.session_id]:
+                lease.signal(mail_id)
+
+    def sweep(self) -> list[tuple[str, Lane]]:
+        """Sessions with work to do, whose wake-up was lost or whose worker died."""
+        lost = _unattended() & (sessions.c.woken_at < now() - WAKE_UP_LOST_AFTER)
+        with self._database.read() as connection:
+            if connection.scalar(select(sessions.c.id).where(lost).limit(1)) is None:
+                return []
+        change = update(sessions).where(lost).values(woken_at=now())
+        with self._database.write(lock="leases") as connection:
+            rows = connection.execute(change.returning(sessions.c.id, sessions.c.parent_id)).all()
+        return [(row.id, _lane(row.parent_id)) for row in rows]
+
+
+def _unattended() -> ColumnElement[bool]:
+    return sessions.c.woken_at.is_not(None) & (sessions.c.lease_until < now())
+
+
+def _lane(parent_id: str | None) -> Lane:
+    return "background" if parent_id else "interactive"

@@ -1,0 +1,133 @@
+"""Sessions as their owner sees them. To anyone else, admins too, a session does not exist."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, Select, delete, insert, select, update
+
+from controller.accounts import Actor
+from controller.bus import Jobs
+from controller.clock import now
+from controller.database import Database, Page, Paging
+from controller.errors import Conflict, NotFound
+from controller.ids import is_id, new_id
+from controller.sessions import events as e
+from controller.sessions.chain import Entry, read_entries
+from controller.sessions.inbox import post
+from controller.sessions.state import Status
+from controller.sessions.tables import events, loads, sessions
+
+TITLE_CHARS = 80
+
+
+class Session(BaseModel):
+    id: str
+    user_id: str
+    parent_id: str | None
+    title: str
+    yolo: bool
+    state: Status
+    seq: int
+    created_at: int
+    updated_at: int
+    approval: e.ApprovalRequested | None = None
+    """What a waiting session is waiting for."""
+
+
+class Sessions:
+    def __init__(self, database: Database, jobs: Jobs) -> None:
+        self._database = database
+        self._jobs = jobs
+
+    def create(self, actor: Actor, *, title: str = "", yolo: bool = False) -> Session:
+        with self._database.write() as connection:
+            session_id = add_session(connection, new_id(), actor.id, title=title, yolo=yolo)
+            return _owned(connection, actor, session_id)
+
+    def get(self, actor: Actor, session_id: str) -> Session:
+        with self._database.read() as connection:
+            return _owned(connection, actor, session_id)
+
+    def page(self, actor: Actor, paging: Paging) -> Page[Session]:
+        """Newest first. Background reviews are reached through the session that they review."""
+        query = _of(actor).where(sessions.c.parent_id.is_(None)).order_by(sessions.c.id.desc())
+        if paging.cursor:
+            query = query.where(sessions.c.id < paging.cursor)
+        with self._database.read() as connection:
+            rows = connection.execute(query.limit(paging.limit + 1)).mappings()
+            return paging.cut([Session.model_validate(row) for row in rows], lambda session: session.id)
+
+    def entries(self, actor: Actor, session_id: str, after: int = 0, limit: int | None = None) -> list[Entry]:
+        with self._database.read() as connection:
+            _owned(connection, actor, session_id)
+            return read_entries(connection, session_id, after, limit)
+
+    def post(self, actor: Actor, session_id: str, event: e.Event) -> Session:
+        with self._database.write() as connection:
+            session = _owned(connection, actor, session_id, lock=True)
+            if session.parent_id and not isinstance(event, e.Interrupted):
+                raise Conflict("A background review can only be read or interrupted.")
+            change = update(sessions).where(sessions.c.id == session_id)
+            match event:
+                case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:
+                    raise Conflict("That command is not waiting for approval.")
+                case e.YoloChanged():
+                    connection.execute(change.values(yolo=event.yolo))
+                case e.UserMessage() if not session.title:
+                    connection.execute(change.values(title=_one_line(event.text)[:TITLE_CHARS]))
+            post(connection, session_id, event)
+            session = _owned(connection, actor, session_id)
+        self._jobs.wake(session_id, "interactive")
+        return session
+
+    def delete(self, actor: Actor, session_id: str) -> None:
+        with self._database.write() as connection:
+            _owned(connection, actor, session_id)
+            connection.execute(delete(sessions).where(sessions.c.id == session_id))
+
+
+def add_session(
+    connection: Connection,
+    session_id: str,
+    user_id: str,
+    *,
+    title: str,
+    yolo: bool = False,
+    parent_id: str | None = None,
+) -> str:
+    row = {"id": session_id, "user_id": user_id, "parent_id": parent_id, "title": _one_line(title)}
+    blank = {"state": "idle", "seq": 0, "head": "", "mail": 0, "lease_epoch": 0, "lease_until": 0}
+    connection.execute(
+        insert(sessions), row | blank | {"yolo": yolo, "created_at": now(), "updated_at": now()}
+    )
+    if yolo:
+        post(connection, session_id, e.YoloChanged(yolo=True))
+    return session_id
+
+
+def sessions_that_loaded(connection: Connection, digests: Iterable[str]) -> list[str]:
+    query = select(loads.c.session_id).where(loads.c.digest.in_(digests)).distinct()
+    return sorted(connection.scalars(query))
+
+
+def _of(actor: Actor) -> Select[*tuple[object, ...]]:
+    return select(sessions).where(sessions.c.user_id == actor.id)
+
+
+def _owned(connection: Connection, actor: Actor, session_id: str, *, lock: bool = False) -> Session:
+    query = _of(actor).where(sessions.c.id == session_id)
+    row = is_id(session_id) and connection.execute(query.with_for_update() if lock else query).first()
+    if not row:
+        raise NotFound("There is no such session.")
+    session = Session.model_validate(row, from_attributes=True)
+    if session.state == "waiting":
+        asked = select(events.c.payload).where(
+            events.c.session_id == session_id, events.c.type == "approval_requested"
+        )
+        payload = connection.execute(asked.order_by(events.c.seq.desc()).limit(1)).scalar_one()
+        session.approval = e.ApprovalRequested.model_validate_json(payload)
+    return session
+
+
+def _one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text[:1000]).split())

@@ -1,0 +1,59 @@
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, LargeBinary, String, Table
+
+from controller.database import metadata
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("user_id", ForeignKey("users.id"), nullable=False),
+    # Set for a background review: the session that it reviews.
+    Column("parent_id", ForeignKey("sessions.id", ondelete="CASCADE"), index=True),
+    Column("title", String, nullable=False),
+    Column("yolo", Boolean, nullable=False),
+    Column("state", String, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+    Column("updated_at", BigInteger, nullable=False),
+    # The number and hash of the last event.
+    Column("seq", Integer, nullable=False),
+    Column("head", String, nullable=False),
+    # How many rows the inbox holds.
+    Column("mail", Integer, nullable=False),
+    # When a wake-up was last sent. Null while there is nothing to do.
+    Column("woken_at", BigInteger, index=True),
+    Column("lease_epoch", Integer, nullable=False),
+    Column("lease_until", BigInteger, nullable=False),
+    Index(None, "user_id", "id"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    Column("seq", Integer, primary_key=True, autoincrement=False),
+    Column("type", String, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("digest", String, nullable=False),
+    Column("hash", String, nullable=False),
+    # The chain covers only their digest, so these two can be erased.
+    Column("salt", LargeBinary),
+    Column("payload", LargeBinary),
+)
+
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("type", String, nullable=False),
+    Column("payload", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+# Which sessions loaded which skills, so that a revocation can say whom it reached.
+loads = Table(
+    "loads",
+    metadata,
+    Column("digest", String, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True, index=True),
+)
