@@ -1,0 +1,171 @@
+"""What one user may read of the library at one moment. There is no other way to its content."""
+
+import hmac
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import structlog
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from controller.accounts import Actor
+from controller.errors import NotFound, Unverified
+from controller.library.holdings import Holdings, Version
+from controller.library.ledger import Draft, Ledger
+from controller.library.records import TEAM, Kind, Slot
+from controller.library.revision import Revision
+from controller.library.skill_format import read_skill
+from controller.library.storage import get_revision
+
+SKILL_FILE = "SKILL.md"
+CATEGORY_FILE = ".category"
+ENTRY_FILE = "ENTRY"
+
+Scope = Literal["private", "team"]
+Target = Literal["memory", "user"]
+TARGETS: dict[Target, Kind] = {"memory": "memory", "user": "profile"}
+
+log = structlog.get_logger()
+
+
+class Skill(BaseModel, frozen=True):
+    name: str
+    description: str
+    category: str | None
+    scope: Scope
+    digest: str
+
+
+class MemoryEntry(BaseModel, frozen=True):
+    id: str
+    target: Target
+    scope: Scope
+    content: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Valid only inside the block that opened it."""
+
+    actor: Actor
+    holdings: Holdings
+    connection: Connection
+    _listed: dict[tuple[str, Scope], Skill]
+
+    def private_slot(self, name: str) -> Slot:
+        key = hmac.digest(self.actor.salt, name.encode(), "sha256")[:16].hex()
+        return Slot(scope=self.actor.id, kind="skill", key=key)
+
+    def withheld(self, digests: Iterable[str]) -> frozenset[str]:
+        return frozenset(digest for digest in digests if not self.holdings.served(self.actor.id, digest))
+
+    def active(self, slot: Slot) -> Version | None:
+        version = self.holdings.current(slot)
+        return version if version and self.holdings.is_active(slot.scope, version.digest) else None
+
+    def find(self, name: str, scope: Scope | None = None) -> Version | None:
+        """A user's own skill hides the team's of the same name."""
+        private = self.active(self.private_slot(name)) if scope != "team" else None
+        return private or (self.active(team_slot(name)) if scope != "private" else None)
+
+    def open(self, name: str, scope: Scope | None = None) -> tuple[Version, Revision]:
+        if version := self.find(name, scope):
+            return version, get_revision(self.connection, version.digest)
+        own, team = self.holdings.current(self.private_slot(name)), self.holdings.history(team_slot(name))
+        for version in [*filter(None, [own]), *team[-1:]]:
+            if version.digest in self.holdings.revoked:
+                raise NotFound(f"The skill {name} was revoked by an admin. Do not use it.")
+            if not self.holdings.is_active(version.slot.scope, version.digest):
+                raise NotFound(f"The skill {name} is in quarantine: it was learned from a revoked skill.")
+        raise NotFound(f"There is no {f'{scope} ' if scope else ''}skill named {name[:80]!r}.")
+
+    def skills(self, digests: Iterable[str] | None = None) -> list[Skill]:
+        """The active skills, or those among `digests` that are still served. Damaged ones are left out."""
+        found = []
+        for version in self._versions(("skill",), digests):
+            with _withholding_damage():
+                found.append(self.describe_skill(version))
+        return sorted(found, key=lambda skill: (skill.name, skill.scope))
+
+    def usable_skills(self) -> list[Skill]:
+        """Without those of the team's that the user's own hide."""
+        return sorted({skill.name: skill for skill in reversed(self.skills())}.values(), key=lambda s: s.name)
+
+    def memory(self, digests: Iterable[str] | None = None) -> list[MemoryEntry]:
+        """Oldest first."""
+        found = []
+        for version in sorted(self._versions(TARGETS.values(), digests), key=lambda v: v.slot.key):
+            with _withholding_damage():
+                found.append(self.describe_entry(version))
+        return found
+
+    def describe_skill(self, version: Version) -> Skill:
+        key = digest, scope = version.digest, scope_of(version)
+        if key not in self._listed:
+            files = get_revision(self.connection, digest).files
+            header = read_skill(files[SKILL_FILE].data)
+            category = files[CATEGORY_FILE].text() if CATEGORY_FILE in files else None
+            self._listed[key] = Skill(
+                name=header.name,
+                description=header.description,
+                category=category,
+                scope=scope,
+                digest=digest,
+            )
+        return self._listed[key]
+
+    def describe_entry(self, version: Version) -> MemoryEntry:
+        return MemoryEntry(
+            id=version.slot.key,
+            target="user" if version.slot.kind == "profile" else "memory",
+            scope=scope_of(version),
+            content=get_revision(self.connection, version.digest).files[ENTRY_FILE].data.decode(),
+            digest=version.digest,
+        )
+
+    def _versions(self, kinds: Iterable[Kind], digests: Iterable[str] | None) -> list[Version]:
+        if digests is None:
+            held = [*self.holdings.in_scope(self.actor.id), *self.holdings.in_scope(TEAM)]
+            versions = [v for v in held if self.holdings.is_active(v.slot.scope, v.digest)]
+        else:
+            versions = [v for digest in digests if (v := self.holdings.served(self.actor.id, digest))]
+        return [version for version in versions if version.slot.kind in kinds]
+
+
+class Library:
+    """Opens catalogs."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        # Each comes from the verified bytes of one digest, so none goes stale.
+        self._listed: dict[tuple[str, Scope], Skill] = {}
+
+    @contextmanager
+    def reading(self, actor: Actor) -> Iterator[Catalog]:
+        with self._ledger.reading() as (holdings, connection):
+            yield Catalog(actor, holdings, connection, self._listed)
+
+    @contextmanager
+    def writing(self, actor: Actor) -> Iterator[tuple[Catalog, Draft]]:
+        """For the gate alone."""
+        with self._ledger.writing() as draft:
+            yield Catalog(actor, draft.holdings, draft.connection, self._listed), draft
+
+
+def team_slot(name: str) -> Slot:
+    return Slot(scope=TEAM, kind="skill", key=name)
+
+
+def scope_of(version: Version) -> Scope:
+    return "team" if version.slot.scope == TEAM else "private"
+
+
+@contextmanager
+def _withholding_damage() -> Iterator[None]:
+    try:
+        yield
+    except Unverified as error:
+        log.error("content withheld", cause=str(error))

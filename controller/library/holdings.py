@@ -1,0 +1,119 @@
+"""What the ledger's records add up to: who holds which revision, and what is withheld. It does no I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from controller.library.records import TEAM, Record, Slot, Write
+
+ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn"]
+
+
+@dataclass(frozen=True)
+class Version:
+    """A revision in one slot, with the record of the write that made it."""
+
+    slot: Slot
+    written: Record
+    provenance: Write
+    proposal: str | None = None
+    """How it reached the team."""
+
+    @property
+    def digest(self) -> str:
+        return self.written.digest
+
+    @property
+    def ancestors(self) -> set[str]:
+        observed, parent = self.provenance.observed, self.provenance.parent
+        return {*(observed.context if observed else ()), *([parent] if parent else ())} - {self.digest}
+
+
+@dataclass
+class Proposal:
+    id: str
+    shared: Record
+    base: str | None
+    evidence: str
+    source: Version
+    decisions: list[Record] = field(default_factory=list)
+    outcome: Literal["promoted", "rejected"] | None = None
+
+
+class Holdings:
+    def __init__(self) -> None:
+        self.proposals: dict[str, Proposal] = {}
+        self.revoked: dict[str, Record] = {}
+        """By digest: the same bytes are refused in every scope."""
+        self.quarantined: set[tuple[str, str]] = set()
+        """Pairs of scope and digest."""
+        self._current: dict[str, dict[Slot, Version]] = defaultdict(dict)
+        self._history: dict[Slot, list[Version]] = defaultdict(list)
+        self._versions: dict[tuple[str, str], Version] = {}
+        self._children: dict[str, list[Version]] = defaultdict(list)
+        self._recalled: set[str] = set()
+
+    def current(self, slot: Slot) -> Version | None:
+        return self._current[slot.scope].get(slot)
+
+    def base(self, slot: Slot) -> str | None:
+        return version.digest if (version := self.current(slot)) else None
+
+    def in_scope(self, scope: str) -> list[Version]:
+        return list(self._current[scope].values())
+
+    def history(self, slot: Slot) -> list[Version]:
+        return self._history.get(slot, [])
+
+    def is_active(self, scope: str, digest: str) -> bool:
+        return digest not in self.revoked and (scope, digest) not in self.quarantined
+
+    def served(self, user: str, digest: str) -> Version | None:
+        """The version under which a user may have these bytes. A session keeps one that was superseded."""
+        for scope in (user, TEAM):
+            if (version := self._versions.get((scope, digest))) and self.is_active(scope, digest):
+                return version
+        return None
+
+    def state_of(self, proposal: Proposal) -> ProposalState:
+        if proposal.outcome:
+            return proposal.outcome
+        if not self.is_active(proposal.source.slot.scope, proposal.source.digest):
+            return "withdrawn"
+        return "pending" if self.base(proposal.shared.slot) == proposal.base else "conflict"
+
+    def descendants(self, digests: Iterable[str]) -> Iterator[Version]:
+        """Everything learned with one of these in context, and so on."""
+        seen = set(digests)
+        frontier = list(seen)
+        while frontier:
+            for child in self._children.get(frontier.pop(), ()):
+                yield child
+                if child.digest not in seen:
+                    seen.add(child.digest)
+                    frontier.append(child.digest)
+
+    def place(self, version: Version) -> None:
+        scope = version.slot.scope
+        self._current[scope][version.slot] = self._versions[scope, version.digest] = version
+        self._history[version.slot].append(version)
+        for ancestor in version.ancestors:
+            self._children[ancestor].append(version)
+        # A session that had read something recalled goes on teaching under its influence.
+        if scope != TEAM and any(self._taints(scope, ancestor) for ancestor in version.ancestors):
+            self.quarantined.add((scope, version.digest))
+
+    def vacate(self, slot: Slot) -> None:
+        del self._current[slot.scope][slot]
+
+    def revoke(self, record: Record, digests: tuple[str, ...], *, cascade: bool) -> None:
+        self.revoked.update(dict.fromkeys(digests, record))
+        if self.base(record.slot) in digests:
+            self.vacate(record.slot)
+        if cascade:
+            self._recalled.update(digests)
+            self.quarantined.update((child.slot.scope, child.digest) for child in self.descendants(digests))
+
+    def _taints(self, user: str, digest: str) -> bool:
+        return digest in self._recalled if digest in self.revoked else not self.served(user, digest)

@@ -1,0 +1,124 @@
+"""The ledger in SQL. Each process verifies every record once, and catches up before each use."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import Connection, bindparam, insert, select
+
+from controller.accounts import Actor
+from controller.clock import now
+from controller.database import Database
+from controller.errors import Unverified
+from controller.home import locked, write_private
+from controller.library.holdings import Holdings
+from controller.library.records import Change, Record, Slot
+from controller.library.tables import records
+from controller.library.verifier import Verifier, key_for
+from controller.signing.checkpoints import Checkpoint, open_checkpoint, sign_checkpoint
+from controller.signing.envelopes import sign_envelope
+from controller.signing.keys import Keyring
+
+_since = select(records).where(records.c.position >= bindparam("first")).order_by(records.c.position)
+_CUT_OFF = "The ledger has lost records that were seen before. Restore the latest backup of the database."
+
+
+@dataclass(frozen=True)
+class Draft:
+    """An open transaction on the ledger."""
+
+    connection: Connection
+    _verifier: Verifier
+    _keyring: Keyring
+
+    @property
+    def holdings(self) -> Holdings:
+        return self._verifier.holdings
+
+    def append(self, actor: Actor, slot: Slot, digest: str, change: Change) -> None:
+        head = self._verifier.head
+        record = Record(
+            origin=self._keyring.root.origin,
+            index=head.size,
+            prior=head.root.hex(),
+            at=now(),
+            actor=actor.id,
+            slot=slot,
+            digest=digest,
+            change=change,
+        )
+        envelope = sign_envelope(record.to_statement(), self._keyring.private(key_for(change)))
+        self._verifier.accept(envelope)
+        checkpoint = sign_checkpoint(self._verifier.head, self._keyring)
+        row = {"position": record.index, "envelope": envelope, "checkpoint": checkpoint}
+        self.connection.execute(insert(records), row)
+
+
+class Ledger:
+    def __init__(self, database: Database, keyring: Keyring, head_file: Path) -> None:
+        self._database = database
+        self._keyring = keyring
+        self._head_file = head_file
+        self._verifier = Verifier(keyring.root)
+        self._checkpoint = b""
+        """The signed form of the verifier's head, unless that is still to be checked or committed."""
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[Holdings, Connection]]:
+        with self._lock, self._database.read() as connection:
+            self._catch_up(connection)
+            yield self._verifier.holdings, connection
+
+    @contextmanager
+    def writing(self) -> Iterator[Draft]:
+        with self._lock:
+            before = None
+            try:
+                with self._database.write(lock="ledger") as connection:
+                    self._catch_up(connection)
+                    before = self._verifier.head
+                    yield Draft(connection, self._verifier, self._keyring)
+            except BaseException:
+                if before not in (None, self._verifier.head):  # it holds records that were rolled back
+                    self._verifier, self._checkpoint = Verifier(self._keyring.root), b""
+                raise
+            if before != self._verifier.head:
+                self._remember(sign_checkpoint(self._verifier.head, self._keyring))
+
+    def _catch_up(self, connection: Connection) -> None:
+        verifier = self._verifier
+        known = verifier.head.size
+        # Until a first head has been checked, the one remembered outside the database stands in for it.
+        expected = verifier.head if self._checkpoint else self._remembered()
+        rows = connection.execute(_since, {"first": max(known - 1, 0)}).all()
+        if self._checkpoint and [row.checkpoint for row in rows] == [self._checkpoint]:
+            return
+        if known and not rows:
+            raise Unverified(_CUT_OFF)
+        for row in rows[bool(known) :]:
+            verifier.accept(row.envelope)
+            if expected and expected.size == verifier.head.size and expected != verifier.head:
+                self._verifier = Verifier(self._keyring.root)
+                raise Unverified(_CUT_OFF)
+        if expected and expected.size > verifier.head.size:
+            raise Unverified(_CUT_OFF)
+        if rows:
+            if open_checkpoint(rows[-1].checkpoint, self._keyring.root) != verifier.head:
+                raise Unverified("The ledger's last checkpoint does not match its records.")
+            self._remember(rows[-1].checkpoint)
+
+    def _remembered(self) -> Checkpoint | None:
+        try:
+            return open_checkpoint(self._head_file.read_bytes(), self._keyring.root)
+        except FileNotFoundError:
+            return None
+
+    def _remember(self, checkpoint: bytes) -> None:
+        with locked(self._head_file):
+            remembered = self._remembered()
+            if remembered is None or remembered.size < self._verifier.head.size:
+                write_private(self._head_file, checkpoint)
+        self._checkpoint = checkpoint

@@ -1,0 +1,80 @@
+"""Revoking a team skill, and releasing what was quarantined because it was learned from one."""
+
+from pydantic import BaseModel
+
+from controller.accounts import Accounts, Actor
+from controller.errors import Conflict, NotFound, Unverified
+from controller.library.catalog import Catalog, Library, MemoryEntry, Skill, team_slot
+from controller.library.holdings import Version
+from controller.library.records import TEAM, Release, Revoke
+from controller.library.storage import put_attachment
+from controller.sessions.store import sessions_that_loaded
+
+
+class Reach(BaseModel):
+    digests: list[str]
+    """The versions that were revoked."""
+    sessions: list[str]
+    """The ids of the sessions that had loaded one."""
+    revisions: list[str]
+    """The names of the skills and memory entries that were quarantined."""
+
+
+class Recall:
+    def __init__(self, library: Library, accounts: Accounts) -> None:
+        self._library = library
+        self._accounts = accounts
+
+    def revoke(self, actor: Actor, name: str, reason: str, *, cascade: bool) -> Reach:
+        """Withhold every version that the team has had, in every scope."""
+        with self._library.writing(actor) as (catalog, draft):
+            slot, holdings = team_slot(name), draft.holdings
+            if not (history := holdings.history(slot)):
+                raise NotFound(f"The team has no skill named {name[:80]!r}.")
+            actor.require("revoke skills")
+            if not holdings.current(slot):
+                raise Conflict(f"The skill {name} is already revoked.")
+            digests = tuple(dict.fromkeys(version.digest for version in history))
+            attached = put_attachment(draft.connection, reason.encode())
+            draft.append(
+                actor, slot, history[-1].digest, Revoke(digests=digests, cascade=cascade, reason=attached)
+            )
+            reached = [v for v in holdings.descendants(digests) if cascade and v.digest not in digests]
+            return Reach(
+                digests=list(digests),
+                sessions=sessions_that_loaded(draft.connection, digests),
+                revisions=sorted({self._name(catalog, version) for version in reached}),
+            )
+
+    def quarantined(self, actor: Actor) -> list[Skill | MemoryEntry]:
+        """What this user may release."""
+        with self._library.reading(actor) as catalog:
+            return [
+                catalog.describe_skill(v) if v.slot.kind == "skill" else catalog.describe_entry(v)
+                for v in _releasable(catalog)
+            ]
+
+    def release(self, actor: Actor, digest: str) -> None:
+        with self._library.writing(actor) as (catalog, draft):
+            if not (versions := [version for version in _releasable(catalog) if version.digest == digest]):
+                raise NotFound("Nothing of yours with that digest is in quarantine.")
+            for version in versions:
+                draft.append(actor, version.slot, digest, Release())
+
+    def _name(self, catalog: Catalog, version: Version) -> str:
+        if version.slot.kind != "skill":
+            return f"{version.slot.kind} entry of {self._accounts.name(version.written.actor)}"
+        try:
+            return catalog.describe_skill(version).name
+        except Unverified:  # damage elsewhere must never block a revocation
+            return version.digest
+
+
+def _releasable(catalog: Catalog) -> list[Version]:
+    holdings, actor = catalog.holdings, catalog.actor
+    return [
+        version
+        for scope in [actor.id, *[TEAM] * actor.may("review proposals")]
+        for version in holdings.in_scope(scope)
+        if (scope, version.digest) in holdings.quarantined and version.digest not in holdings.revoked
+    ]

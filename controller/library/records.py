@@ -1,0 +1,127 @@
+"""What the ledger's records say. They are signed and must verify for ever: see docs/formats.md.
+
+A reader refuses a field that it does not know, since that field might narrow what may be served.
+"""
+
+import json
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from controller.errors import Unverified
+from controller.sessions.events import Observed
+
+STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
+PREDICATE_TYPE = "urn:hermetic:ledger-record:v1"
+TEAM = "team"
+
+Kind = Literal["skill", "memory", "profile"]
+Writer = Literal["agent", "review", "owner"]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Slot(Strict):
+    """A place in the library, which holds one revision at a time."""
+
+    scope: str
+    """`team`, or the owner's id."""
+    kind: Kind
+    key: str
+    """A team skill's name. In a private scope, an opaque string."""
+
+
+class Write(Strict):
+    action: Literal["write"] = "write"
+    base: str | None
+    """What the slot held."""
+    parent: str | None
+    """The revision that was edited to make this one."""
+    writer: Writer
+    observed: Observed | None
+
+
+class Remove(Strict):
+    action: Literal["remove"] = "remove"
+
+
+class Share(Strict):
+    action: Literal["share"] = "share"
+    proposal: str
+    base: str | None
+    evidence: str
+
+
+class Approve(Strict):
+    action: Literal["approve"] = "approve"
+    proposal: str
+    base: str | None
+    sole_reviewer: bool
+    """The author approved their own proposal, because nobody else could."""
+    signed_on: Literal["login"] = "login"
+    """The service signed for a user who had logged in; the user's own key did not."""
+
+
+class Reject(Strict):
+    action: Literal["reject"] = "reject"
+    proposal: str
+    reason: str
+
+
+class Promote(Strict):
+    action: Literal["promote"] = "promote"
+    proposal: str
+    base: str | None
+
+
+class Revoke(Strict):
+    action: Literal["revoke"] = "revoke"
+    digests: tuple[str, ...]
+    cascade: bool
+    reason: str
+
+
+class Release(Strict):
+    action: Literal["release"] = "release"
+
+
+Change = Annotated[
+    Write | Remove | Share | Approve | Reject | Promote | Revoke | Release, Field(discriminator="action")
+]
+
+
+class Record(Strict):
+    origin: str
+    index: int
+    prior: str
+    """The Merkle root of all records before this one, so that it is valid in one place only."""
+    at: int
+    actor: str
+    slot: Slot
+    digest: str
+    change: Change
+
+    def to_statement(self) -> bytes:
+        return json.dumps(self._statement(self.model_dump(mode="json")), separators=(",", ":")).encode()
+
+    @classmethod
+    def from_statement(cls, data: bytes) -> "Record":
+        try:
+            statement = json.loads(data)
+            record = cls.model_validate(statement["predicate"])
+        except (ValueError, KeyError, TypeError):
+            raise Unverified("it is malformed, or from a newer release") from None
+        if statement != record._statement(statement["predicate"]):
+            raise Unverified("its subject or type is not that of its predicate")
+        return record
+
+    def _statement(self, predicate: object) -> dict[str, object]:
+        name = f"{self.slot.scope}/{self.slot.kind}/{self.slot.key}"
+        return {
+            "_type": STATEMENT_TYPE,
+            "subject": [{"name": name, "digest": {"sha256": self.digest}}],
+            "predicateType": PREDICATE_TYPE,
+            "predicate": predicate,
+        }

@@ -1,0 +1,96 @@
+"""A revision is an immutable file tree, named by a digest of every path, byte and executable bit."""
+
+import difflib
+import hashlib
+import unicodedata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from controller.errors import Invalid, TooLarge
+
+MAX_FILES = 512
+MAX_BYTES = 20 << 20
+MAX_PATH_BYTES = 255
+# Matching lines takes quadratic time at worst, so longer files are shown as wholly replaced.
+MAX_MATCHED_LINES = 2000
+
+
+@dataclass(frozen=True)
+class File:
+    data: bytes
+    executable: bool = False
+
+    def text(self) -> str | None:
+        try:
+            return None if b"\0" in self.data else self.data.decode()
+        except UnicodeDecodeError:
+            return None
+
+
+@dataclass(frozen=True)
+class Revision:
+    files: Mapping[str, File]
+
+    @cached_property
+    def digest(self) -> str:
+        manifest = hashlib.sha256(b"hermetic-revision-v1\n")
+        for path, file in sorted(self.files.items()):
+            mode = "755" if file.executable else "644"
+            manifest.update(f"{mode} {hashlib.sha256(file.data).hexdigest()} {path}\0".encode())
+        return manifest.hexdigest()
+
+    def check(self) -> None:
+        """Refuse a tree that is too large, or that some file system could not hold as it is."""
+        if len(self.files) > MAX_FILES:
+            raise TooLarge(f"A skill may have at most {MAX_FILES} files.")
+        if sum(len(file.data) for file in self.files.values()) > MAX_BYTES:
+            raise TooLarge("A skill may hold at most 20 MiB.")
+        for path in self.files:
+            _check_path(path)
+        folded = [unicodedata.normalize("NFC", path).casefold() for path in self.files]
+        folders = {str(parent) for path in folded for parent in PurePosixPath(path).parents}
+        for path, alike in zip(self.files, folded, strict=True):
+            if alike in folders or folded.count(alike) > 1:
+                raise Invalid(f"The path {path!r} clashes with another file or folder of the skill.")
+
+
+def _check_path(path: str) -> None:
+    plain = path.isprintable() and "\\" not in path and not {"", ".", ".."} & set(path.split("/"))
+    if not plain or len(path.encode()) > MAX_PATH_BYTES:
+        raise Invalid(
+            f"{path[:80]!r} is not a path inside the skill. "
+            f"Use one like references/api.md, of at most {MAX_PATH_BYTES} bytes."
+        )
+
+
+def diff(old: Revision, new: Revision) -> str:
+    return "".join(
+        line
+        for path in sorted({*old.files, *new.files})
+        if old.files.get(path) != new.files.get(path)
+        for line in _diff_file(path, old.files.get(path), new.files.get(path))
+    )
+
+
+def _diff_file(path: str, old: File | None, new: File | None) -> Iterator[str]:
+    yield f"--- a/{path}\n" if old else "--- /dev/null\n"
+    yield f"+++ b/{path}\n" if new else "+++ /dev/null\n"
+    if new and new.executable != bool(old and old.executable):
+        yield f"mode {'755' if new.executable else '644'}\n"
+    before, after = (file.text() if file else "" for file in (old, new))
+    if before is None or after is None:
+        yield f"Binary file, {len(old.data) if old else 0} -> {len(new.data) if new else 0} bytes\n"
+        return
+    a, b = _lines(before), _lines(after)
+    if max(len(a), len(b)) > MAX_MATCHED_LINES:
+        yield f"@@ -1,{len(a)} +1,{len(b)} @@\n"
+        yield from [f"-{line}" for line in a] + [f"+{line}" for line in b]
+    else:
+        yield from list(difflib.unified_diff(a, b))[2:]
+
+
+def _lines(text: str) -> list[str]:
+    *whole, rest = text.split("\n")
+    return [f"{line}\n" for line in whole] + [f"{rest}\n\\ No newline at end of file\n"] * bool(rest)
