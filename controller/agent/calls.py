@@ -1,0 +1,122 @@
+"""Running one tool call, or one command of the owner's, at most once.
+
+The start is committed before the dispatch. A worker that finds a start with no result sends the same id to
+the same executor, which answers with the first run's result. If that executor is gone, nobody can know.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+
+from controller.accounts import Actor
+from controller.agent.resources import Resources
+from controller.agent.risk import assess
+from controller.agent.tools import Bench, Outcome, Tool, Toolbox
+from controller.errors import HermeticError
+from controller.sandboxes import CommandResult, Sandbox, SandboxLost
+from controller.sessions import events as e
+from controller.sessions.lease import Lease
+from controller.sessions.state import OpenCall, OpenExec
+
+UNKNOWN = "Outcome unknown: {}. It was not run again. Check what it did before you repeat it."
+RESTARTED = "The sandbox was restarted. Its files are intact, but its processes and shell state are gone."
+CUT_OFF = "Not run: your reply was cut off at its length limit. Do less in one call."
+INTERRUPTED = "Not run: the user interrupted."
+
+
+@dataclass(frozen=True)
+class Calls:
+    resources: Resources
+    actor: Actor
+    lease: Lease
+    toolbox: Toolbox
+
+    def run_call(self, call: OpenCall) -> None:
+        try:
+            outcome = self._attempt(call)
+        except SandboxLost as error:
+            outcome = Outcome(_lost(error, call.started), failed=True)
+        except HermeticError as error:
+            outcome = Outcome(f"Error: {error}", failed=True)
+        if outcome:
+            self.lease.append(e.ToolResult(call=call.key, name=call.call.name, **asdict(outcome)))
+
+    def run_exec(self, command: OpenExec) -> None:
+        key = command.request.id
+        try:
+            result = e.ExecResult(id=key, **asdict(self._exec(command)))
+        except SandboxLost as error:
+            result = e.ExecResult(id=key, error=_lost(error, command.started), cause="sandbox_lost")
+        except HermeticError as error:
+            result = e.ExecResult(id=key, error=str(error))
+        self.lease.append(result)
+
+    def _attempt(self, call: OpenCall) -> Outcome | None:
+        """None if the call has to wait for approval."""
+        if call.cut_off:
+            return Outcome(CUT_OFF, failed=True)
+        tool = self.toolbox.parse(call.call)
+        if call.started:
+            if not tool.repeatable:
+                return Outcome(UNKNOWN.format("the service restarted during this call"), failed=True)
+        elif self.lease.state.interrupted:
+            return Outcome(INTERRUPTED, failed=True)
+        elif call.decision and not call.decision.approved:
+            return Outcome(f"Not run: denied. {call.decision.reason} Do not work around this.", failed=True)
+        elif not call.decision and self._asks(call, tool):
+            return None
+        started = e.ToolStarted(call=call.key, name=call.call.name, arguments=call.call.arguments)
+        with self._sandbox(call, started) if tool.sandboxed else nullcontext() as sandbox:
+            if not call.started:
+                self.lease.append(started)
+            return tool.run(Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox))
+
+    def _asks(self, call: OpenCall, tool: Tool) -> bool:
+        command = None if self.lease.state.yolo else tool.command_to_assess()
+        if command and (risk := assess(command)):
+            self.lease.append(e.ApprovalRequested(call=call.key, command=command, risk=risk))
+            return True
+        return False
+
+    def _exec(self, command: OpenExec) -> CommandResult:
+        request = command.request
+        if self.lease.state.interrupted and not command.started:
+            raise HermeticError(INTERRUPTED)
+        with self._sandbox(command, e.ExecStarted(id=request.id)) as sandbox:
+            return sandbox.run(
+                request.id,
+                request.command,
+                timeout=request.timeout,
+                on_output=lambda text: self.lease.tell(type="output", text=text),
+                stop=self._stop(),
+            )
+
+    @contextmanager
+    def _sandbox(self, work: OpenCall | OpenExec, started: e.Event) -> Iterator[Sandbox]:
+        """The sandbox, once the log says which executor the work goes to."""
+        known = self.lease.state.boot_id
+        with self.resources.fleet.use(self.lease.session_id) as sandbox:
+            new: list[e.Event] = []
+            if sandbox.boot_id != known:
+                new += [e.Notice(text=RESTARTED)] * bool(known)
+                new.append(e.SandboxAttached(boot_id=sandbox.boot_id, image=sandbox.image))
+            if not work.started:
+                new.append(started)
+            if new:
+                self.lease.append(*new)
+            if work.boot_id == sandbox.boot_id:
+                yield sandbox
+                return
+        raise SandboxLost("The sandbox was lost while this ran.")
+
+    def _stop(self) -> threading.Event:
+        if not self.lease.state.interrupted:
+            return self.lease.stop
+        stopped = threading.Event()
+        stopped.set()
+        return stopped
+
+
+def _lost(error: SandboxLost, started: bool) -> str:
+    return UNKNOWN.format(str(error).rstrip(".")) if started else f"Not run: {error}"

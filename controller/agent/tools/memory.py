@@ -1,0 +1,35 @@
+"""The user's notes and profile."""
+
+from typing import Literal
+
+from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.library.catalog import Target
+from controller.library.gate import Written
+
+
+class Memory(Tool):
+    """Keep a short, durable fact for later sessions. target: memory for notes on the work, user for who
+    the user is and how they like to work. replace and remove find an entry by a piece of it, old_text."""
+
+    tool = "memory"
+
+    action: Literal["add", "replace", "remove"]
+    target: Target = "memory"
+    content: str | None = None
+    old_text: str | None = None
+
+    def run(self, bench: Bench) -> Outcome:
+        gate = bench.resources.gate
+        if self.action == "remove":
+            gate.forget(bench.actor, self.target, self.required("old_text"))
+            return Outcome("Removed the entry.")
+        replacing = self.required("old_text") if self.action == "replace" else None
+        written = gate.remember(bench.author, self.target, self.required("content"), replacing)
+        return report(written, f"a {'profile' if self.target == 'user' else 'memory'} entry")
+
+
+def report(written: Written, what: str) -> Outcome:
+    if not written.changed:
+        return Outcome(f"Nothing changed: there is already {what} just like that.")
+    held = " It is in quarantine, as this session read something since revoked." * written.quarantined
+    return Outcome(f"Saved {what}, private to this user.{held}", wrote=written.digest)

@@ -1,0 +1,54 @@
+"""Shell commands."""
+
+from pydantic import Field
+
+from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.sandboxes import CommandResult
+
+MAX_TIMEOUT = 3600
+CAUSES = {
+    "out_of_memory": "The sandbox ran out of memory. Work on less at a time.",
+    "out_of_disk": "The sandbox ran out of disk. Delete what you do not need.",
+    "out_of_processes": "The sandbox ran out of processes. Start fewer at once.",
+}
+
+
+class Terminal(Tool):
+    """Run a bash command in the sandbox. The directory, exported variables and functions carry over
+    between calls. There is no stdin. timeout is in seconds; workdir holds for this call only."""
+
+    tool = "terminal"
+    sandboxed = True
+
+    command: str
+    timeout: float = Field(180, gt=0, le=MAX_TIMEOUT)
+    workdir: str | None = None
+
+    @property
+    def repeatable(self) -> bool:
+        return True  # the executor runs a call id once
+
+    def command_to_assess(self) -> str:
+        return self.command
+
+    def run(self, bench: Bench) -> Outcome:
+        result = bench.sandbox.run(
+            bench.key,
+            self.command,
+            timeout=self.timeout,
+            workdir=self.workdir or None,
+            on_output=lambda text: bench.lease.tell(type="output", text=text),
+            stop=bench.stop,
+        )
+        return Outcome(self._report(result), failed=result.exit_code != 0)
+
+    def _report(self, result: CommandResult) -> str:
+        lines = [
+            result.stdout.removesuffix("\n"),
+            result.stderr and "[stderr]\n" + result.stderr.removesuffix("\n"),
+            result.timed_out and f"[timed out after {self.timeout:g} s; allow it longer if it needs that]",
+            result.interrupted and "[interrupted by the user]",
+            result.cause and f"[{CAUSES[result.cause]}]",
+            f"[exit code {result.exit_code}]",
+        ]
+        return "\n".join(line for line in lines if line)

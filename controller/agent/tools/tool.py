@@ -1,0 +1,115 @@
+"""What every tool has in common, and how a model's call becomes one."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import from_json
+
+from controller.accounts import Actor
+from controller.agent.resources import Resources
+from controller.errors import Invalid
+from controller.library.gate import Author
+from controller.llm import ToolCall
+from controller.sandboxes import Sandbox
+from controller.sessions.lease import Lease
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The fields of a `ToolResult` that the tool decides."""
+
+    text: str
+    failed: bool = False
+    shows: tuple[str, ...] = ()
+    loaded: str | None = None
+    wrote: str | None = None
+
+
+@dataclass(frozen=True)
+class Bench:
+    """All that one call may touch."""
+
+    resources: Resources
+    actor: Actor
+    lease: Lease
+    key: str
+    stop: threading.Event
+    _sandbox: Sandbox | None
+
+    @property
+    def sandbox(self) -> Sandbox:
+        assert self._sandbox, "a tool that uses the sandbox must say so"
+        return self._sandbox
+
+    @property
+    def author(self) -> Author:
+        return Author(self.actor, "review" if self.lease.parent_id else "agent", self.lease.state.observed())
+
+
+class Tool(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    tool: ClassVar[str]
+    sandboxed: ClassVar[bool] = False
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether sending it again after a crash, to the same executor if it has one, is harmless."""
+        return False
+
+    def command_to_assess(self) -> str | None:
+        """Shell text that this call would run."""
+        return None
+
+    def required(self, argument: str) -> str:
+        """An argument that only some actions need."""
+        if (value := getattr(self, argument)) is None:
+            raise Invalid(f"This action needs the argument {argument}.")
+        return str(value)
+
+    @abstractmethod
+    def run(self, bench: Bench) -> Outcome:
+        """Raise a `HermeticError` to tell the model what went wrong."""
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[type[Tool]]) -> None:
+        self._tools = {tool.tool: tool for tool in tools}
+        self.schemas = [_schema(tool) for tool in self._tools.values()]
+
+    def parse(self, call: ToolCall) -> Tool:
+        if (tool := self._tools.get(call.name)) is None:
+            raise Invalid(f"There is no tool named {call.name[:80]!r}. Use one of: {', '.join(self._tools)}.")
+        try:
+            arguments = from_json(call.arguments.strip() or "{}", allow_inf_nan=False)
+        except ValueError as error:
+            raise Invalid(f"The arguments are not JSON ({error}). Send them again as one object.") from None
+        if not isinstance(arguments, dict):
+            raise Invalid("The arguments must be one JSON object. Send them again.")
+        try:
+            # Models often send null for an argument that they mean to leave out.
+            return tool.model_validate({key: value for key, value in arguments.items() if value is not None})
+        except ValidationError as error:
+            faults = "; ".join(f"{str(fault['loc'][0])[:80]}: {fault['msg']}" for fault in error.errors()[:5])
+            raise Invalid(f"{faults}. {call.name} takes: {', '.join(tool.model_fields)}.") from None
+
+
+def _schema(tool: type[Tool]) -> dict[str, Any]:
+    """Only what a model needs, since it is sent with every request."""
+    full = tool.model_json_schema()
+    properties = {}
+    for name, field in full["properties"].items():
+        field = field | field.get("anyOf", [{}])[0]
+        properties[name] = {
+            k: field[k] for k in ("type", "enum", "items", "default") if field.get(k) is not None
+        }
+    parameters = {"type": "object", "properties": properties, "required": full.get("required", [])}
+    description = " ".join(full["description"].split())
+    return {
+        "type": "function",
+        "function": {"name": tool.tool, "description": description, "parameters": parameters},
+    }

@@ -1,0 +1,54 @@
+"""Builds every part of the service from its settings."""
+
+from collections.abc import Callable, Iterable
+
+from controller import bus
+from controller.accounts import Accounts
+from controller.agent.resources import Resources
+from controller.database import Database
+from controller.fleet import Fleet
+from controller.installation import open_keys
+from controller.library.catalog import Library
+from controller.library.gate import Gate
+from controller.library.ledger import Ledger
+from controller.library.proposals import Proposals
+from controller.library.recall import Recall
+from controller.llm import Model
+from controller.sandboxes import choose_backend
+from controller.sessions.store import Sessions
+from controller.settings import Settings
+from controller.signing.keys import Purpose
+
+
+class Service:
+    def __init__(self, settings: Settings, keys: Iterable[Purpose], progress: Callable[[str], None]) -> None:
+        """`keys` are those that this process may hold."""
+        self.settings = settings
+        self.database = Database(settings)
+        self.database.migrate()
+        keyring = open_keys(self.database, settings.home / "keys", keys)
+        self.installation = keyring.root.installation
+
+        redis = bus.connect(settings)
+        self.jobs = bus.Jobs(redis, self.installation)
+        self.live = bus.Live(redis if settings.redis_url else None, self.installation)
+
+        self.accounts = Accounts(self.database)
+        self.sessions = Sessions(self.database, self.jobs)
+        self.library = Library(Ledger(self.database, keyring, settings.home / "ledger-head"))
+        self.gate = Gate(self.library, settings.memory)
+        self.proposals = Proposals(self.library, self.accounts, self.sessions)
+        self.recall = Recall(self.library, self.accounts)
+
+        self.fleet = Fleet(
+            self.database, choose_backend(settings, self.installation, progress), settings.sandbox
+        )
+
+    def resources(self) -> Resources:
+        """For a worker. The API never calls a model."""
+        model = Model(self.settings.model) if self.settings.model.name else None
+        return Resources(self.settings, self.accounts, self.fleet, self.library, self.gate, model)
+
+    def close(self) -> None:
+        self.live.close()
+        self.database.close()

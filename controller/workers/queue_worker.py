@@ -1,0 +1,96 @@
+"""An RQ worker that runs jobs in threads. RQ's own forks for each, and an agent mostly waits."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import structlog
+from redis import RedisError
+from rq import Queue, SimpleWorker
+from rq.exceptions import DequeueTimeout
+from rq.job import Job
+from rq.serializers import JSONSerializer
+from rq.timeouts import TimerDeathPenalty
+
+from controller.bus import Jobs, Lane
+
+log = structlog.get_logger()
+
+
+class QueueWorker(SimpleWorker):
+    death_penalty_class = TimerDeathPenalty  # RQ's default uses signals, which only the main thread gets
+
+    def __init__(self, jobs: Jobs, advance: Callable[[str], None], threads: int) -> None:
+        class Advance(Job):
+            """Runs `advance`, whatever function the job in Redis names."""
+
+            @property
+            def func(self) -> Any:
+                return advance
+
+        super().__init__(
+            list(jobs.queues.values()),
+            connection=jobs.redis,
+            serializer=JSONSerializer,
+            job_class=Advance,
+            prepare_for_work=False,
+        )
+        self._jobs = jobs
+        self._advance = advance
+        self._slots = threading.Semaphore(threads)
+        self._redis_is_up = True
+
+    @property
+    def connection_timeout(self) -> int:
+        return 3  # RQ would raise the shared pool's timeout to minutes
+
+    def take_job(self) -> None:
+        """Wait a second for a job. One is taken only when a thread is free, so others can have the rest."""
+        if not self._slots.acquire(timeout=1):
+            return
+        self._slots.release()
+        try:
+            with suppress(DequeueTimeout):
+                if found := Queue.dequeue_any(
+                    self.queues, 1, self.connection, self.job_class, self.serializer
+                ):
+                    self.execute_job(*found)
+            self._redis_is_up = True
+        except RedisError as error:
+            if self._redis_is_up:
+                log.warning("Redis is down, so sessions are found in SQL", cause=str(error))
+            self._redis_is_up = False
+            threading.Event().wait(0.5)
+
+    def resume(self, find_lost: Callable[[], list[tuple[str, Lane]]]) -> None:
+        """Wake the sessions whose wake-up was lost. A full worker leaves that to one with room."""
+        if not self._slots.acquire(blocking=False):
+            return
+        self._slots.release()
+        for session_id, lane in find_lost():
+            if self._redis_is_up:
+                self._jobs.wake(session_id, lane)
+            else:
+                self._in_thread(self._advance, session_id)
+
+    def execute_job(self, job: Job, queue: Queue) -> None:
+        self._in_thread(self._perform, job, queue)
+
+    def _perform(self, job: Job, queue: Queue) -> None:
+        execution = None
+        with suppress(RedisError):  # only RQ's own bookkeeping is lost
+            execution = self.prepare_execution(job)
+            self.perform_job(job, queue, execution)
+        if execution:
+            self.executions.pop(execution.id, None)
+
+    def _in_thread(self, work: Callable[..., None], *arguments: object) -> None:
+        def run() -> None:
+            try:
+                work(*arguments)
+            finally:
+                self._slots.release()
+
+        self._slots.acquire()
+        threading.Thread(target=run, name="job", daemon=True).start()

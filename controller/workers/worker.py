@@ -1,0 +1,98 @@
+"""One worker: the job that advances a session, and the chores that keep sessions moving."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from controller.agent.loop import Loop, Role
+from controller.agent.prompt import read_prompt
+from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Toolbox
+from controller.agent.tools.memory import Memory
+from controller.errors import Unverified
+from controller.learning.review import Reviews
+from controller.service import Service
+from controller.sessions.lease import Lease, LeaseLost
+from controller.sessions.leases import Leases
+from controller.workers.queue_worker import QueueWorker
+
+INTERNAL_ERROR = "Hermetic hit an internal error. An admin can find the cause in the service's log."
+
+log = structlog.get_logger()
+
+
+class Worker:
+    def __init__(self, service: Service) -> None:
+        self._settings = settings = service.settings
+        self._resources = service.resources()
+        self._leases = Leases(service.database, service.jobs, service.live, settings.worker.lease_seconds)
+        self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads)
+        self._stopping = threading.Event()
+        learning = [tool for tool in LIBRARY_TOOLS if tool is not Memory or service.gate.limits]
+        self._reviews = Reviews(settings, service.jobs, Toolbox(learning))
+        self._agent = Role(
+            read_prompt("controller.agent", "agent"),
+            Toolbox([*WORK_TOOLS, *learning]),
+            settings.agent.max_turns,
+            self._reviews.end_turn,
+        )
+
+    def start(self) -> None:
+        self._every(0, self._queue.take_job)
+        self._every(0.2, self._leases.pass_on_interrupts)
+        self._every(self._settings.worker.lease_seconds / 4, self._leases.renew)
+        self._every(0.5, lambda: self._queue.resume(self._leases.sweep))
+        self._every(30, self._resources.fleet.remove_abandoned)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._leases.release_all()
+        if self._resources.model:
+            self._resources.model.close()
+
+    def advance(self, session_id: str) -> None:
+        if self._stopping.is_set():
+            return
+        try:
+            with self._leases.hold(session_id) as lease:
+                if lease:
+                    self._run(lease)
+        except LeaseLost:
+            log.info("lease lost", session=session_id)
+        except SQLAlchemyError as error:
+            log.error(
+                "database failed; the session resumes when its lease runs out",
+                session=session_id,
+                cause=str(error),
+            )
+
+    def _run(self, lease: Lease) -> None:
+        try:
+            lease.load()
+        except Unverified as error:
+            log.error("session withheld", session=lease.session_id, cause=str(error))
+            return lease.abandon()
+        loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
+        try:
+            unfinished = loop.run(self._settings.worker.slice_seconds)
+        except (LeaseLost, SQLAlchemyError):
+            raise
+        except Exception:  # a fault of ours would otherwise meet every worker that took this session over
+            log.exception("turn failed", session=lease.session_id)
+            lease.load()
+            loop.fail(INTERNAL_ERROR)
+            unfinished = False
+        return self._leases.release(lease, unfinished=unfinished)
+
+    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
+        def repeat() -> None:
+            while not self._stopping.is_set():
+                try:
+                    chore()
+                except Exception:  # whatever went wrong this time, the next time must still come
+                    log.exception("chore failed")
+                    self._stopping.wait(1)
+                self._stopping.wait(seconds)
+
+        threading.Thread(target=repeat, name="chore", daemon=True).start()
