@@ -1,0 +1,46 @@
+"""The FastAPI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import FastAPI
+from sqlalchemy import select
+
+from controller.api import events, library, proposals, sessions, users, workspace
+from controller.api.body_limit import BodyLimit
+from controller.api.problems import PROBLEM_RESPONSES, answer_with_problems
+from controller.service import Service
+
+THREADS = 256
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        current_default_thread_limiter().total_tokens = THREADS  # a file transfer holds one throughout
+        yield
+
+    # FastAPI's own documentation pages load scripts from elsewhere.
+    app = FastAPI(
+        title="Hermetic", version=version("hermetic"), docs_url=None, redoc_url=None, lifespan=lifespan
+    )
+    app.state.service = service
+    app.add_middleware(BodyLimit)
+    answer_with_problems(app)
+    for routes in (users, sessions, events, workspace, library, proposals):
+        app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
+
+    @app.get("/healthz")
+    async def alive() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz")
+    def ready() -> dict[str, str]:
+        """Whether the database answers. The service works without Redis, only more slowly."""
+        with service.database.read() as connection:
+            connection.execute(select(1))
+        return {"status": "ok"}
+
+    return app

@@ -1,0 +1,88 @@
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from controller.api.parameters import Body, Caller, Paged, Reason, TheService
+from controller.database import Page
+from controller.library.catalog import MemoryEntry, Scope, Skill
+from controller.library.proposals import Summary
+from controller.library.provenance import Provenance, provenance_of
+from controller.library.recall import Reach
+
+router = APIRouter(tags=["library"])
+
+
+class SkillFile(BaseModel):
+    path: str
+    size: int
+    executable: bool
+    text: str | None
+
+
+class SkillDetail(Skill):
+    files: list[SkillFile]
+    provenance: Provenance
+    proposal: str | None
+
+
+class Sharing(Body):
+    note: str = Field("", max_length=2000)
+    events: list[int] = Field([], max_length=100)
+    """Events of the session that taught the skill, by `seq`, to copy for the reviewer."""
+
+
+class Revocation(Body):
+    reason: Reason
+    cascade: bool = True
+
+
+@router.get("/memory")
+def list_memory(service: TheService, actor: Caller, paging: Paged) -> Page[MemoryEntry]:
+    with service.library.reading(actor) as catalog:
+        return paging.sort(catalog.memory(), lambda entry: entry.id)
+
+
+@router.get("/skills")
+def list_skills(service: TheService, actor: Caller, paging: Paged) -> Page[Skill]:
+    with service.library.reading(actor) as catalog:
+        return paging.sort(catalog.skills(), lambda skill: f"{skill.name} {skill.scope}")
+
+
+@router.get("/skills/{name}")
+def get_skill(service: TheService, actor: Caller, name: str, scope: Scope | None = None) -> SkillDetail:
+    with service.library.reading(actor) as catalog:
+        version, revision = catalog.open(name, scope)
+        skill = catalog.describe_skill(version)
+    files = [
+        SkillFile(path=path, size=len(file.data), executable=file.executable, text=file.text())
+        for path, file in sorted(revision.files.items())
+    ]
+    provenance = provenance_of(version, service.accounts)
+    return SkillDetail(**dict(skill), files=files, provenance=provenance, proposal=version.proposal)
+
+
+@router.delete("/skills/{name}", status_code=204)
+def delete_skill(service: TheService, actor: Caller, name: str) -> None:
+    """Delete the caller's own skill."""
+    service.gate.delete_skill(actor, name)
+
+
+@router.post("/skills/{name}/share", status_code=201)
+def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | None = None) -> Summary:
+    body = body or Sharing()
+    return service.proposals.share(actor, name, body.note, body.events)
+
+
+@router.post("/skills/{name}/revoke")
+def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation) -> Reach:
+    return service.recall.revoke(actor, name, body.reason, cascade=body.cascade)
+
+
+@router.get("/quarantine")
+def list_quarantine(service: TheService, actor: Caller, paging: Paged) -> Page[Skill | MemoryEntry]:
+    """What was learned under a revoked skill: the caller's own, and for a reviewer the team's."""
+    return paging.sort(service.recall.quarantined(actor), lambda item: f"{item.digest} {item.scope}")
+
+
+@router.post("/quarantine/{digest}/release", status_code=204)
+def release(service: TheService, actor: Caller, digest: str) -> None:
+    service.recall.release(actor, digest)

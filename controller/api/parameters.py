@@ -1,0 +1,44 @@
+"""What most routes take: the service, the acting user, a page, a body."""
+
+from typing import Annotated
+
+from fastapi import Depends, Query, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from controller.accounts import Actor
+from controller.database import Paging
+from controller.errors import Unauthenticated
+from controller.service import Service
+
+Reason = Annotated[str, Field(max_length=2000, pattern=r"\S")]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]
+_Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+
+
+def _actor(service: TheService, bearer: _Bearer) -> Actor:
+    if bearer is None:
+        raise Unauthenticated("Send a token, as `Authorization: Bearer TOKEN`.")
+    return service.accounts.authenticate(bearer.credentials)
+
+
+async def _paging(
+    limit: Annotated[int, Query(ge=1, le=1000)] = 100,
+    cursor: Annotated[str | None, Query(max_length=200, pattern=r"^[^\x00]*$")] = None,
+) -> Paging:
+    return Paging(limit, cursor)
+
+
+Caller = Annotated[Actor, Depends(_actor)]
+Paged = Annotated[Paging, Depends(_paging)]

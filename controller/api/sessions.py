@@ -1,0 +1,86 @@
+from fastapi import APIRouter
+from pydantic import Field
+
+from controller.agent.resources import NO_MODEL
+from controller.api.parameters import Body, Caller, Paged, TheService
+from controller.database import Page
+from controller.errors import OperatorError
+from controller.ids import new_id
+from controller.sessions import events as e
+from controller.sessions.store import Session
+
+MAX_MESSAGE_CHARS = 200_000
+
+router = APIRouter(prefix="/sessions", tags=["sessions"])
+
+
+class NewSession(Body):
+    title: str | None = Field(None, max_length=200)
+    yolo: bool = False
+
+
+class SessionChange(Body):
+    yolo: bool
+
+
+class NewMessage(Body):
+    text: str = Field(max_length=MAX_MESSAGE_CHARS, pattern=r"\S")
+
+
+class Accepted(Session):
+    message_id: str
+    """The `id` of the `user_message` event that will follow `seq`."""
+
+
+class Decision(Body):
+    approve: bool
+    reason: str = Field("", max_length=2000)
+
+
+@router.post("", status_code=201)
+def create_session(service: TheService, actor: Caller, body: NewSession | None = None) -> Session:
+    body = body or NewSession()
+    return service.sessions.create(actor, title=body.title or "", yolo=body.yolo)
+
+
+@router.get("")
+def list_sessions(service: TheService, actor: Caller, paging: Paged) -> Page[Session]:
+    return service.sessions.page(actor, paging)
+
+
+@router.get("/{session_id}")
+def get_session(service: TheService, actor: Caller, session_id: str) -> Session:
+    return service.sessions.get(actor, session_id)
+
+
+@router.patch("/{session_id}")
+def change_session(service: TheService, actor: Caller, session_id: str, body: SessionChange) -> Session:
+    return service.sessions.post(actor, session_id, e.YoloChanged(yolo=body.yolo))
+
+
+@router.delete("/{session_id}", status_code=204)
+def delete_session(service: TheService, actor: Caller, session_id: str) -> None:
+    """Delete its events, sandbox and workspace. What it taught stays."""
+    service.sessions.delete(actor, session_id)
+    service.fleet.remove_abandoned()
+
+
+@router.post("/{session_id}/messages", status_code=202)
+def send_message(service: TheService, actor: Caller, session_id: str, body: NewMessage) -> Accepted:
+    if not service.settings.model.name:
+        service.sessions.get(actor, session_id)
+        raise OperatorError(NO_MODEL)
+    message = e.UserMessage(id=new_id(), text=body.text)
+    return Accepted(**dict(service.sessions.post(actor, session_id, message)), message_id=message.id)
+
+
+@router.post("/{session_id}/interrupt", status_code=202)
+def interrupt(service: TheService, actor: Caller, session_id: str) -> Session:
+    return service.sessions.post(actor, session_id, e.Interrupted())
+
+
+@router.post("/{session_id}/approvals/{call}", status_code=202)
+def decide(service: TheService, actor: Caller, session_id: str, call: str, body: Decision) -> Session:
+    """Answer the `approval` that a waiting session shows."""
+    decision = e.ApprovalDecided(call=call, approved=body.approve, reason=body.reason)
+    return service.sessions.post(actor, session_id, decision)

@@ -1,0 +1,5 @@
+"""Running the service as a process: the API, a worker, or both."""
+
+from controller.server.processes import Server, run_server, run_worker, wait_for_signal
+
+__all__ = ["Server", "run_server", "run_worker", "wait_for_signal"]

@@ -1,0 +1,214 @@
+"""The real service in this process, a scripted model behind it, and people who use it over HTTP."""
+
+import itertools
+import time
+from contextlib import ExitStack
+
+import httpx2
+import pytest
+
+from controller.demo.scripted import ScriptedModel, call, say
+from controller.server import Server
+from controller.settings import load_settings
+from tests.support.sandboxes import remove_sandboxes
+
+ADMIN_TOKEN = "admin-token-for-tests"
+
+
+def eventually(probe, seconds=60):
+    """The first true value of `probe()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := probe()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.02)
+    return value
+
+
+def skill_text(name, body="Run make.", description="Use when testing."):
+    return f"---\nname: {name}\ndescription: {description}\n---\n{body}\n"
+
+
+def create_skill(name, body="Run make.", **header):
+    return call("skill_manage", action="create", name=name, content=skill_text(name, body, **header))
+
+
+def sh(command, **arguments):
+    return call("terminal", command=command, **arguments)
+
+
+class Plans:
+    """A script that answers each prompt with the steps planned for it, then with "Done."."""
+
+    def __init__(self):
+        self.by_prompt = {}
+        self.review = []
+        self._numbers = itertools.count(1)
+
+    def add(self, *steps):
+        """A step is an answer, or a function of the request. Returns a prompt that sets them off."""
+        prompt = f"Task {next(self._numbers)}."
+        self.by_prompt[prompt] = steps
+        return prompt
+
+    def __call__(self, request):
+        reviewing = "terminal" not in request.tool_names
+        steps = self.review if reviewing else self.by_prompt.get(request.prompt.partition("\n")[0], ())
+        since_prompt = itertools.takewhile(lambda m: m["role"] != "user", reversed(request.messages))
+        taken = sum(message["role"] == "assistant" for message in since_prompt)
+        step = steps[taken] if taken < len(steps) else say("Done.")
+        return step(request) if callable(step) else step
+
+
+class Person(httpx2.Client):
+    def __init__(self, url, token, plans):
+        headers = {"Authorization": f"Bearer {token}"}
+        super().__init__(base_url=f"{url}/api/v1", headers=headers, timeout=60, trust_env=False)
+        self.token = token
+        self.plans = plans
+
+    def ok(self, method, path, **body):
+        response = self.request(method, path, json=body or None)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def items(self, path, **query):
+        found, cursor = [], {}
+        while True:
+            response = self.get(path, params={"limit": 1000, **query, **cursor})
+            assert response.is_success, response.text
+            found += response.json()["items"]
+            if not response.json()["next"]:
+                return found
+            cursor = {"cursor": response.json()["next"]}
+
+    def session(self, **body):
+        return Chat(self, self.ok("POST", "/sessions", **body)["id"])
+
+    def do(self, *steps):
+        """Take the steps in a new session, and return their results."""
+        return self.session().do(*steps)
+
+    def skills(self):
+        return {(skill["name"], skill["scope"]) for skill in self.items("/skills")}
+
+    def share(self, name):
+        return self.ok("POST", f"/skills/{name}/share")
+
+    def approve(self, proposal):
+        return self.post(f"/proposals/{proposal['id']}/approve", json={"digest": proposal["digest"]})
+
+
+class Chat:
+    def __init__(self, owner, session_id):
+        self.owner = owner
+        self.id = session_id
+        self.path = f"/sessions/{session_id}"
+
+    def get(self):
+        return self.owner.ok("GET", self.path)
+
+    def events(self, kind=None):
+        return [event for event in self.owner.items(f"{self.path}/events") if kind in (None, event["type"])]
+
+    def send(self, text):
+        return self.owner.ok("POST", f"{self.path}/messages", text=text)
+
+    def start(self, *steps):
+        return self.send(self.owner.plans.add(*steps))
+
+    def settle(self):
+        """The session, once it has stopped running."""
+        return eventually(lambda: (session := self.get())["state"] != "running" and session)
+
+    def do(self, *steps):
+        """Take the steps as one turn, and return the texts of their results."""
+        after = self.start(*steps)["seq"]
+        self.settle()
+        return [event["text"] for event in self.events("tool_result") if event["seq"] > after]
+
+    def outcome(self):
+        self.settle()
+        return self.events("turn_ended")[-1]["outcome"]
+
+    def exec(self, command, **options):
+        return self.owner.ok("POST", f"{self.path}/exec", command=command, **options)
+
+
+class Team:
+    """The people of one installation, wherever its processes run."""
+
+    def __init__(self, url, model, stack):
+        self.url = url
+        self.model = model
+        self.plans = model.script
+        self._stack = stack
+        self.admin = self.person(ADMIN_TOKEN)
+
+    def person(self, token):
+        return self._stack.enter_context(Person(self.url, token, self.plans))
+
+    def user(self, name, role="member"):
+        return self.person(self.admin.ok("POST", "/users", name=name, role=role)["token"])
+
+    def promote(self, author, name, body="Run make."):
+        author.do(create_skill(name, body))
+        proposal = author.share(name)
+        assert self.admin.approve(proposal).status_code == 200
+        return proposal
+
+
+@pytest.fixture
+def model():
+    with ScriptedModel(Plans()) as scripted:
+        yield scripted
+    assert scripted.violations == []
+
+
+def environment(model, **settings):
+    """`skills__creation_nudge_interval=2` becomes its HERMETIC_ variable."""
+    defaults = {
+        "admin_token": ADMIN_TOKEN,
+        "model__base_url": model.base_url,
+        "model__name": "scripted",
+        "sandbox__backend": "bubblewrap",
+        "skills__creation_nudge_interval": 0,
+    }
+    return {f"HERMETIC_{key.upper()}": str(value) for key, value in (defaults | settings).items()}
+
+
+@pytest.fixture
+def serve(tmp_path, model, bubblewrap):
+    """Starts the service on this test's home. `team.stop()` ends it early, as before a restart."""
+    with ExitStack() as stack:
+
+        def start(stores=None, **settings):
+            home = tmp_path / "home"
+            said = []
+            environ = environment(model, **settings) | (stores or {})
+            server = Server(load_settings(home, environ), "127.0.0.1", 0, said.append)
+            stack.callback(remove_sandboxes, home, server.service.installation)
+            running = stack.enter_context(ExitStack())
+            running.enter_context(server)
+            team = Team(server.url, model, running)
+            team.service, team.worker, team.home, team.said = server.service, server.worker, home, said
+            team.stop = running.close
+            return team
+
+        yield start
+
+
+@pytest.fixture
+def team(serve):
+    """On the embedded stores, for what does not depend on storage."""
+    return serve()
+
+
+@pytest.fixture
+def any_team(stores, serve):
+    """On the embedded stores, and again on PostgreSQL and Redis."""
+    return serve(stores)
+
+
+@pytest.fixture
+def ana(team):
+    return team.user("ana")
