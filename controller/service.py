@@ -50,5 +50,6 @@ class Service:
         return Resources(self.settings, self.accounts, self.fleet, self.library, self.gate, model)
 
     def close(self) -> None:
+        self.fleet.close()
         self.live.close()
         self.database.close()

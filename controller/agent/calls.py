@@ -96,7 +96,7 @@ class Calls:
     def _sandbox(self, work: OpenCall | OpenExec, started: e.Event) -> Iterator[Sandbox]:
         """The sandbox, once the log says which executor the work goes to."""
         known = self.lease.state.boot_id
-        with self.resources.fleet.use(self.lease.session_id) as sandbox:
+        with self.resources.fleet.use(self.lease.session_id, self._stop(), self._report_wait) as sandbox:
             new: list[e.Event] = []
             if sandbox.boot_id != known:
                 new += [e.Notice(text=RESTARTED)] * bool(known)
@@ -109,6 +109,9 @@ class Calls:
                 yield sandbox
                 return
         raise SandboxLost("The sandbox was lost while this ran.")
+
+    def _report_wait(self, reason: str) -> None:
+        self.lease.append(e.SandboxQueued(reason=reason))
 
     def _stop(self) -> threading.Event:
         if not self.lease.state.interrupted:

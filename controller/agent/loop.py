@@ -82,6 +82,8 @@ class Loop:
         lease, model = self._lease, self._resources.model
         if model is None:
             return self.fail(NO_MODEL)
+        if self._role.toolbox.sandboxed and not lease.state.model_calls:
+            self._resources.fleet.prepare(lease.session_id)
         if lease.state.context is None:
             lease.append(self._prompt.freeze())
         last = lease.state.model_calls >= self._role.max_steps

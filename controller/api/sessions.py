@@ -17,6 +17,7 @@ router = APIRouter(prefix="/sessions", tags=["sessions"])
 class NewSession(Body):
     title: str | None = Field(None, max_length=200)
     yolo: bool = False
+    profile: str = Field("default", max_length=200)
 
 
 class SessionChange(Body):
@@ -40,7 +41,8 @@ class Decision(Body):
 @router.post("", status_code=201)
 def create_session(service: TheService, actor: Caller, body: NewSession | None = None) -> Session:
     body = body or NewSession()
-    return service.sessions.create(actor, title=body.title or "", yolo=body.yolo)
+    service.fleet.check_profile(body.profile)
+    return service.sessions.create(actor, title=body.title or "", yolo=body.yolo, profile=body.profile)
 
 
 @router.get("")
@@ -50,7 +52,9 @@ def list_sessions(service: TheService, actor: Caller, paging: Paged) -> Page[Ses
 
 @router.get("/{session_id}")
 def get_session(service: TheService, actor: Caller, session_id: str) -> Session:
-    return service.sessions.get(actor, session_id)
+    session = service.sessions.get(actor, session_id)
+    session.queued = service.fleet.queued(session_id)
+    return session
 
 
 @router.patch("/{session_id}")

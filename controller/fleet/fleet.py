@@ -2,14 +2,14 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.exc import IntegrityError
 
 from controller.database import Database
-from controller.errors import NotFound
+from controller.errors import HermeticError, Invalid, NotFound
 from controller.fleet.tables import sandboxes
 from controller.ids import new_id
 from controller.sandboxes import Backend, Limits, Sandbox, SandboxLost
@@ -25,7 +25,12 @@ class Fleet:
         self._connecting: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     @contextmanager
-    def use(self, session_id: str) -> Iterator[Sandbox]:
+    def use(
+        self,
+        session_id: str,
+        stop: threading.Event | None = None,
+        on_wait: Callable[[str], None] | None = None,
+    ) -> Iterator[Sandbox]:
         with self._connecting[session_id]:
             if session_id not in self._connected or not self._connected[session_id][1].alive:
                 self._connected[session_id] = self._connect(session_id)
@@ -35,6 +40,26 @@ class Fleet:
         except SandboxLost:
             self._stop_if_unchanged(sandbox_id, sandbox.boot_id)
             raise
+
+    def prepare(self, session_id: str) -> None:
+        def start() -> None:
+            with suppress(HermeticError), self.use(session_id):
+                pass
+
+        threading.Thread(target=start, name="prepare", daemon=True).start()
+
+    def check_profile(self, name: str) -> None:
+        if name != "default":
+            raise Invalid("There is no such profile. The profiles are: default.")
+
+    def queued(self, session_id: str) -> str | None:
+        return None
+
+    def tend(self) -> None:
+        self.remove_abandoned()
+
+    def close(self) -> None:
+        self._connected.clear()
 
     def remove_abandoned(self) -> None:
         """Remove the sandboxes and workspaces of deleted sessions."""

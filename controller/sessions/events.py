@@ -95,6 +95,18 @@ class SandboxAttached(Frozen):
     image: str
 
 
+class SandboxQueued(Frozen):
+    type: Literal["sandbox_queued"] = "sandbox_queued"
+    reason: str
+
+
+class SessionExpiring(Frozen):
+    """Retention will delete the session unless it is used before then."""
+
+    type: Literal["session_expiring"] = "session_expiring"
+    expires_at: int
+
+
 class ToolStarted(Frozen):
     type: Literal["tool_started"] = "tool_started"
     call: str
@@ -193,6 +205,8 @@ Event = Annotated[
     | ApprovalRequested
     | ApprovalDecided
     | SandboxAttached
+    | SandboxQueued
+    | SessionExpiring
     | ToolStarted
     | ToolResult
     | ExecRequested

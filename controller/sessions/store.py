@@ -26,10 +26,14 @@ class Session(BaseModel):
     parent_id: str | None
     title: str
     yolo: bool
+    profile: str
     state: Status
     seq: int
     created_at: int
     updated_at: int
+    expires_at: int | None
+    queued: str | None = None
+    """Why it is waiting for a sandbox."""
     approval: e.ApprovalRequested | None = None
     """What a waiting session is waiting for."""
 
@@ -39,9 +43,11 @@ class Sessions:
         self._database = database
         self._jobs = jobs
 
-    def create(self, actor: Actor, *, title: str = "", yolo: bool = False) -> Session:
+    def create(
+        self, actor: Actor, *, title: str = "", yolo: bool = False, profile: str = "default"
+    ) -> Session:
         with self._database.write() as connection:
-            session_id = add_session(connection, new_id(), actor.id, title=title, yolo=yolo)
+            session_id = add_session(connection, new_id(), actor.id, title=title, yolo=yolo, profile=profile)
             return _owned(connection, actor, session_id)
 
     def get(self, actor: Actor, session_id: str) -> Session:
@@ -93,12 +99,19 @@ def add_session(
     *,
     title: str,
     yolo: bool = False,
+    profile: str = "default",
     parent_id: str | None = None,
 ) -> str:
-    row = {"id": session_id, "user_id": user_id, "parent_id": parent_id, "title": _one_line(title)}
+    given = {
+        "user_id": user_id,
+        "parent_id": parent_id,
+        "title": _one_line(title),
+        "yolo": yolo,
+        "profile": profile,
+    }
     blank = {"state": "idle", "seq": 0, "head": "", "mail": 0, "lease_epoch": 0, "lease_until": 0}
     connection.execute(
-        insert(sessions), row | blank | {"yolo": yolo, "created_at": now(), "updated_at": now()}
+        insert(sessions).values(id=session_id, created_at=now(), updated_at=now(), **given, **blank)
     )
     if yolo:
         post(connection, session_id, e.YoloChanged(yolo=True))

@@ -11,6 +11,9 @@ sessions = Table(
     Column("parent_id", ForeignKey("sessions.id", ondelete="CASCADE"), index=True),
     Column("title", String, nullable=False),
     Column("yolo", Boolean, nullable=False),
+    Column("profile", String, nullable=False),
+    # When retention will delete it, once its owner has been warned.
+    Column("expires_at", BigInteger),
     Column("state", String, nullable=False),
     Column("created_at", BigInteger, nullable=False),
     Column("updated_at", BigInteger, nullable=False),

@@ -43,7 +43,7 @@ class Worker:
         self._every(0.2, self._leases.pass_on_interrupts)
         self._every(self._settings.worker.lease_seconds / 4, self._leases.renew)
         self._every(0.5, lambda: self._queue.resume(self._leases.sweep))
-        self._every(30, self._resources.fleet.remove_abandoned)
+        self._every(1, self._resources.fleet.tend)
 
     def stop(self) -> None:
         self._stopping.set()

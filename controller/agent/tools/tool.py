@@ -79,6 +79,7 @@ class Tool(BaseModel):
 class Toolbox:
     def __init__(self, tools: Iterable[type[Tool]]) -> None:
         self._tools = {tool.tool: tool for tool in tools}
+        self.sandboxed = any(tool.sandboxed for tool in self._tools.values())
         self.schemas = [_schema(tool) for tool in self._tools.values()]
 
     def parse(self, call: ToolCall) -> Tool:
