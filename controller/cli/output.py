@@ -1,0 +1,114 @@
+"""Writing to the terminal. Text stays text: no escape sequence in it takes effect."""
+
+import json
+import os
+import re
+import sys
+import termios
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Annotated, TextIO
+
+import typer
+
+from controller.client import Json
+from controller.errors import OperatorError
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+# Controls other than tab and newline, the overrides that reorder text, and lone surrogates.
+ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Unicode counts these as printable, yet they draw nothing.
+BLANK = re.compile(
+    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
+)
+COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+def plain(text: str) -> str:
+    """For reading: colours are dropped, and other controls are spelled out."""
+    return ACTIVE.sub(lambda found: _spelled(found[0]), COLOURS.sub("", text).replace("\r", ""))
+
+
+def revealed(text: str) -> str:
+    """For deciding: nothing is dropped, and every character that cannot be seen is spelled out."""
+    return "".join(
+        c if c in "\n\t" or (c.isprintable() and not BLANK.match(c)) else _spelled(c) for c in text
+    )
+
+
+def one_line(text: str, limit: int | None = None) -> str:
+    line = " ".join(text.split())
+    return f"{line[: limit - 1]}…" if limit and len(line) > limit else line
+
+
+def quoted(text: str) -> str:
+    """Behind a margin, so that no line of it can pass for one of ours."""
+    return "\n".join(f"  | {line}" for line in revealed(text).removesuffix("\n").split("\n"))
+
+
+def when(milliseconds: int) -> str:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC).astimezone().strftime("%Y-%m-%d %H:%M")
+
+
+def say(text: str = "", style: str | None = None, end: str = "\n") -> None:
+    """What was asked for, on standard output."""
+    _write(sys.stdout, text, style, end)
+
+
+def note(text: str = "", style: str | None = "dim", end: str = "\n") -> None:
+    """Everything else, on standard error."""
+    _write(sys.stderr, text, style, end)
+
+
+def say_json(value: object) -> None:
+    say(json.dumps(value, indent=2))
+
+
+def say_fields(fields: Mapping[str, object]) -> None:
+    """Those that are empty are left out."""
+    _say_rows(
+        [f"  {name}", revealed(str(value)).replace("\n", " ")] for name, value in fields.items() if value
+    )
+
+
+def say_listing(items: list[Json], as_json: bool, empty: str, **columns: Callable[[Json], object]) -> None:
+    if as_json:
+        say_json(items)
+    elif not items:
+        note(empty)
+    else:
+        rows = [[revealed(one_line(str(cell(item)))) for cell in columns.values()] for item in items]
+        _say_rows([[name.upper() for name in columns], *rows])
+
+
+def confirm(question: str) -> bool:
+    """Only a yes typed after the question counts."""
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    note(f"{question} [y/N] ", "bold", end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _say_rows(rows: Iterable[list[str]]) -> None:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _spelled(character: str) -> str:
+    return f"<U+{ord(character):04X}>"
+
+
+def _write(stream: TextIO, text: str, style: str | None, end: str) -> None:
+    text = plain(text)
+    if text and style and stream.isatty() and not os.environ.get("NO_COLOR"):
+        text = f"\x1b[{STYLES[style]}m{text}\x1b[0m"
+    try:
+        stream.write(text + end)
+        stream.flush()
+    except OSError as error:
+        # Python flushes again as it exits, and would complain at length.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        raise OperatorError(f"Cannot write the output: {error.strerror}.") from None

@@ -1,0 +1,36 @@
+"""The commands that run the service. Each imports it late, so that the others start quickly."""
+
+from typing import Annotated
+
+import typer
+
+from controller.cli.output import say
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(metavar="H", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="P", help="The port; 0 takes a free one.")] = 8420,
+    no_worker: Annotated[
+        bool, typer.Option("--no-worker", help="Leave the work to `hermetic worker`. Needs Redis.")
+    ] = False,
+) -> None:
+    """Run the API and a worker in one process.
+
+    The first start creates the home folder, the keys, the database and the user `admin`.
+    """
+    from controller.server import run_server
+    from controller.settings import load_settings
+
+    run_server(load_settings(), host, port, say, worker=not no_worker)
+
+
+@app.command()
+def worker() -> None:
+    """Run a worker alone. Needs Redis."""
+    from controller.server import run_worker
+    from controller.settings import load_settings
+
+    run_worker(load_settings(), say)

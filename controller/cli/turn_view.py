@@ -1,0 +1,120 @@
+"""Shows a turn as it happens: the agent's words on standard output, its work on standard error."""
+
+import json
+import sys
+from contextlib import closing
+
+from controller.cli.output import confirm, note, one_line, plain, quoted, say
+from controller.client import Json, Turn
+
+RESULT_LINES = 8
+LINE_CHARS = 200
+UNATTENDED = "Nobody was at a terminal to approve it."
+
+
+def watch(turn: Turn) -> Json:
+    """Follow the turn, and return its `turn_ended`. Ctrl-C interrupts it; a second one stops the waiting."""
+    view = TurnView(turn)
+    try:
+        view.follow()
+    except KeyboardInterrupt:
+        turn.interrupt()
+        if not turn.message_id:
+            raise
+        view.interrupted = True
+        view.follow()
+    assert turn.ended
+    return turn.ended
+
+
+def why_unfinished(ended: Json) -> str:
+    verb = "failed" if ended["outcome"] == "failed" else f"was {ended['outcome']}"
+    return f"The turn {verb}. {ended['reason']}".strip()
+
+
+def describe_call(event: Json) -> str:
+    try:
+        arguments = dict(json.loads(event["arguments"]))
+    except (ValueError, TypeError):
+        arguments = {}
+    if event["name"] == "terminal":
+        return one_line(f"$ {arguments.get('command', '')}", LINE_CHARS)
+    subjects = (str(arguments[key]) for key in ("action", "name", "path", "query") if arguments.get(key))
+    return one_line(" ".join([">", event["name"], *subjects]), LINE_CHARS)
+
+
+def describe_result(event: Json) -> str:
+    lines = plain(event["text"]).splitlines()
+    if len(lines) > RESULT_LINES:
+        half = RESULT_LINES // 2
+        lines[half : 1 - half] = [f"[{len(lines) - RESULT_LINES + 1} lines left out]"]
+    return "\n".join(f"  {line[:LINE_CHARS]}{'…' * (len(line) > LINE_CHARS)}" for line in lines)
+
+
+class TurnView:
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self._shown = ""
+        """The live text of the message that is under way."""
+        # Live text may turn out void, and a pipe cannot be told so: it gets each message once it is stored.
+        self._live = sys.stdout.isatty()
+        self.interrupted = False
+
+    def follow(self) -> None:
+        with closing(self._turn.events()) as events:
+            for event in events:
+                self._show(event)
+
+    def _show(self, event: Json) -> None:
+        match event["type"]:
+            case "text" if self._live:
+                self._shown += event["text"]
+                say(event["text"], end="")
+            case "gap":
+                self._live = False
+            case "retry":
+                void = " Disregard the unfinished text above." * bool(self._shown)
+                self._end_message()
+                note(f"Asking the model again: {one_line(event['text']).rstrip('.')}.{void}", "yellow")
+            case "assistant_message":
+                self._complete(event["text"])
+            case "tool_started":
+                note(describe_call(event), None)
+            case "tool_result":
+                note(describe_result(event))
+            case "approval_requested" if not self.interrupted:
+                self._ask(event)
+            case "notice":
+                note(event["text"], "yellow")
+            case "sandbox_queued":
+                note(f"Waiting for a sandbox: {event['reason']}", "yellow")
+            case "turn_ended":
+                self._end_message()
+
+    def _complete(self, text: str) -> None:
+        shown, whole = self._shown.lstrip(), text.strip()
+        if whole.startswith(shown):
+            say(whole.removeprefix(shown), end="")
+            self._shown += whole.removeprefix(shown)
+        elif whole != shown.rstrip():
+            self._end_message()
+            note("The live text above was not exact. The message reads:", "yellow")
+            say(whole)
+        self._end_message()
+
+    def _end_message(self) -> None:
+        if self._shown and not self._shown.endswith("\n"):
+            say()
+        self._shown, self._live = "", sys.stdout.isatty()
+
+    def _ask(self, request: Json) -> None:
+        note(f"This command needs approval ({request['risk'].rstrip('.')}):", "yellow")
+        note(quoted(request["command"]), None)
+        if not sys.stdin.isatty():
+            note("Denied, as there is no terminal to ask on. --yolo runs such commands.", "yellow")
+            return self._turn.decide(request["call"], approve=False, reason=UNATTENDED)
+        lines = request["command"].removesuffix("\n").count("\n") + 1
+        approve = confirm("Run it?" if lines == 1 else f"Run all {lines} lines?")
+        return self._turn.decide(
+            request["call"], approve=approve, reason="" if approve else "The user said no."
+        )

@@ -1,0 +1,150 @@
+"""Requests to one service, as one user."""
+
+import ipaddress
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx2
+
+from controller import errors
+
+Json = dict[str, Any]
+
+TIMEOUT = httpx2.Timeout(60, connect=10)
+ERRORS: dict[int, type[errors.HermeticError]] = {
+    401: errors.Unauthenticated,
+    403: errors.Forbidden,
+    404: errors.NotFound,
+    409: errors.Conflict,
+    413: errors.TooLarge,
+    422: errors.Invalid,
+}
+
+
+class Unreachable(errors.OperatorError):
+    """The service gave no answer, which it may yet do."""
+
+
+def route(*names: str) -> str:
+    """A path in which each name stays one segment."""
+    for name in names:
+        # Servers decode a slash before they route, and clients fold dots away.
+        if "/" in name or not name.strip("."):
+            raise errors.Invalid(f"{name!r} is not a name or an id.")
+    return "".join(f"/{quote(name, safe='', errors='replace')}" for name in names)
+
+
+def checked_url(text: str) -> str:
+    """The URL in the one spelling under which logins are saved and compared."""
+    try:
+        url = httpx2.URL(text.strip())
+        usable = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536
+        if (
+            usable
+            and url.raw_host.decode().encode("idna")
+            and not (url.userinfo or url.query or url.fragment)
+        ):
+            return str(url).rstrip("/")
+    except (httpx2.InvalidURL, UnicodeError):
+        pass
+    raise errors.Invalid("That is not a service's URL. Write it like http://127.0.0.1:8420.")
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self.url = checked_url(url)
+        if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", token):
+            raise errors.Invalid("That is not a token: a token is one line of ASCII.")
+        try:
+            self._http = httpx2.Client(
+                base_url=f"{self.url}/api/v1",
+                headers={"Authorization": f"Bearer {token}"},
+                timeout=TIMEOUT,
+                # Proxies are read from the environment only when no transport is given.
+                transport=httpx2.HTTPTransport() if _is_loopback(httpx2.URL(self.url).host) else None,
+            )
+        except (OSError, ValueError, ImportError, httpx2.InvalidURL) as error:
+            raise errors.OperatorError(f"Check the proxy and certificate variables: {error}") from None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._http.close()
+
+    def get(self, path: str, **query: str | None) -> Json:
+        return self.request("GET", path, params={name: value for name, value in query.items() if value})
+
+    def post(self, path: str, /, **body: object) -> Json:
+        return self.request("POST", path, json=body)
+
+    def items(self, path: str, cursor: str | None = None, **query: str | None) -> list[Json]:
+        """Every page of a listing."""
+        found: list[Json] = []
+        while True:
+            page = self.get(path, cursor=cursor, **query)
+            if not isinstance(page.get("items"), list):
+                raise self._stranger()
+            found += page["items"]
+            if not (cursor := page.get("next")):
+                return found
+
+    def request(self, method: str, path: str, **options: Any) -> Json:
+        with self._reaching():
+            response = self._http.request(method, path, **options)
+            self._check(response)
+        return {} if response.status_code == 204 else self._parse(response.content)
+
+    @contextmanager
+    def stream(self, path: str, after: int) -> Iterator[Iterator[Json]]:
+        """Server-sent events, live notices included."""
+        asked = {"Last-Event-ID": str(after)}
+        with (
+            self._reaching(),
+            self._http.sse(path, params={"live": "true"}, headers=asked, max_event_size=None) as source,
+        ):
+            self._check(source.response)
+            yield (self._parse(event.data) for event in source if event.data)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx2.HTTPError as error:
+            cause = re.sub(r"^\[Errno -?\d+\] ", "", str(error)).rstrip(".") or type(error).__name__
+            raise Unreachable(f"Cannot reach {self.url}: {cause}. Is `hermetic serve` running?") from None
+        except (UnicodeError, httpx2.InvalidURL):
+            raise errors.Invalid("That cannot be sent: it is too long, or it is not UTF-8.") from None
+
+    def _check(self, response: httpx2.Response) -> None:
+        if response.is_success:
+            return
+        if response.headers.get("Content-Type", "").startswith("application/problem+json"):
+            detail = self._parse(response.read()).get("detail") or response.reason_phrase
+            raise ERRORS.get(response.status_code, errors.OperatorError)(detail)
+        # A gateway answers for a service that is restarting.
+        kind = Unreachable if response.is_server_error else errors.OperatorError
+        raise kind(f"{self.url} answered {response.status_code} {response.reason_phrase}. Check the URL.")
+
+    def _parse(self, text: str | bytes) -> Json:
+        try:
+            parsed = json.loads(text)
+        except ValueError:
+            raise self._stranger() from None
+        if not isinstance(parsed, dict):
+            raise self._stranger()
+        return parsed
+
+    def _stranger(self) -> errors.OperatorError:
+        return errors.OperatorError(f"{self.url} does not answer as Hermetic does. Check the URL.")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
