@@ -87,6 +87,6 @@ async def _as_messages(items: AsyncGenerator[Entry | Notice], live: bool) -> Asy
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, Entry):
-                    yield {"id": item.seq, "data": json.dumps(item.as_json())}
+                    yield {"id": str(item.seq), "data": json.dumps(item.as_json())}
                 elif live:
                     yield {"data": json.dumps(item)}
