@@ -3,7 +3,8 @@
 from controller.sandboxes.backend import Backend, Limits
 from controller.sandboxes.choice import choose_backend
 from controller.sandboxes.errors import FileError, SandboxLost
-from controller.sandboxes.results import CommandResult, FileInfo
+from controller.sandboxes.isolation import Observation, observe
+from controller.sandboxes.results import CommandResult, FileInfo, ProcessInfo, ProcessLog
 from controller.sandboxes.sandbox import Sandbox
 
 __all__ = [
@@ -12,7 +13,11 @@ __all__ = [
     "FileError",
     "FileInfo",
     "Limits",
+    "Observation",
+    "ProcessInfo",
+    "ProcessLog",
     "Sandbox",
     "SandboxLost",
     "choose_backend",
+    "observe",
 ]

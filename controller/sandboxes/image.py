@@ -17,7 +17,7 @@ SOURCE = Path(sandbox_image.__file__).parent
 
 
 def _sources() -> dict[str, bytes]:
-    paths = [SOURCE / "Dockerfile", *sorted(SOURCE.glob("executor/*.py"))]
+    paths = [SOURCE / "Dockerfile", SOURCE / "executor/bash", *sorted(SOURCE.glob("executor/*.py"))]
     return {path.relative_to(SOURCE).as_posix(): path.read_bytes() for path in paths}
 
 

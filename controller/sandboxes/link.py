@@ -134,8 +134,9 @@ class Link:
         self._stream = stream
         self._numbers = itertools.count()
         self._channels: dict[int, Channel] = {}
-        self._opening = threading.Lock()
-        self._sending = threading.Lock()
+        # Re-entrant, since the garbage collector may close a dropped download in any thread at any time.
+        self._opening = threading.RLock()
+        self._sending = threading.RLock()
         self._beats_allowed = float(SPARE_BEATS)
         self._reader = threading.Thread(target=self._read, name="sandbox-link", daemon=True)
 

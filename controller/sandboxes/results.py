@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sandbox_image.executor.protocol import ProtocolError
+from sandbox_image.executor.protocol import MAX_PROCESSES, ProtocolError
 
 Cause = Literal["out_of_memory", "out_of_disk", "out_of_processes"]
 FileKind = Literal["file", "folder", "other"]
@@ -28,6 +28,28 @@ class CommandResult:
 class FileInfo:
     kind: FileKind
     size: int
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    id: str
+    command: str
+    """Its first 200 characters."""
+    exit_code: int | None
+    log_size: int
+    cause: Cause | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.exit_code is None
+
+
+@dataclass(frozen=True)
+class ProcessLog:
+    text: str
+    offset: int
+    """Where the text starts, in bytes. Later than asked, if the start is no longer kept."""
+    next_offset: int
 
 
 class Reply(BaseModel):
@@ -60,6 +82,25 @@ class Described(Reply):
 
 class Busy(Reply):
     busy: bool
+
+
+class Spawned(Reply):
+    id: str = Field(pattern=r"^proc_[0-9a-f]{8}$")
+    command: str = Field(max_length=200)
+    exit_code: ExitCode | None
+    log_size: Size
+    cause: Cause | None
+
+    def info(self) -> ProcessInfo:
+        return ProcessInfo(self.id, self.command, self.exit_code, self.log_size, self.cause)
+
+
+class Listed(Reply):
+    processes: list[Spawned] = Field(max_length=MAX_PROCESSES)
+
+
+class Logged(Reply):
+    offset: Size
 
 
 R = TypeVar("R", bound=Reply)

@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
-from controller.errors import Conflict, Invalid, TooLarge
-from controller.sandboxes import results
+from controller.errors import Conflict, NotFound, TooLarge
+from controller.sandboxes import checked, results
 from controller.sandboxes.errors import FileError
 from controller.sandboxes.exchange import ask, download, upload
 from controller.sandboxes.link import PATIENCE, Link, Stream
-from controller.sandboxes.results import CommandResult, FileInfo
+from controller.sandboxes.results import CommandResult, FileInfo, ProcessInfo, ProcessLog
 from sandbox_image.executor import protocol
 from sandbox_image.executor.protocol import Message
 
@@ -51,10 +52,10 @@ class Sandbox:
 
         `output_limit` is in bytes, for each stream. `workdir` holds for this command alone.
         """
-        request = _command_request("run", call_id, command, workdir) | {
-            "timeout": _within("A timeout", timeout, 0.001, protocol.MAX_TIMEOUT),
-            "output_limit": int(_within("An output limit", output_limit, 1, protocol.MAX_OUTPUT)),
-            "spill": None if spill is None else _path(spill),
+        request = checked.command_request("run", call_id, command, workdir) | {
+            "timeout": checked.within("A timeout", timeout, 0.001, protocol.MAX_TIMEOUT),
+            "output_limit": int(checked.within("An output limit", output_limit, 1, protocol.MAX_OUTPUT)),
+            "spill": None if spill is None else checked.path(spill),
             "live": on_output is not None,
             "stopped": stop is not None and stop.is_set(),
         }
@@ -65,7 +66,7 @@ class Sandbox:
 
     def collect(self, call_id: str, *, stop: threading.Event | None = None) -> CommandResult | None:
         """Wait for a call that was sent earlier. None if this boot holds no result for it."""
-        request = {"operation": "collect", "call_id": _call_id(call_id)}
+        request = {"operation": "collect", "call_id": checked.call_id(call_id)}
         try:
             return self._await_result(request, protocol.MAX_TIMEOUT, protocol.MAX_OUTPUT, None, stop)
         except FileError:
@@ -102,56 +103,83 @@ class Sandbox:
 
     def busy(self) -> bool:
         """Whether anything that a command started is still running."""
-        return ask(self._link, {"operation": "busy"}, results.Busy)[0].busy
+        with _process_errors():
+            return ask(self._link, {"operation": "busy"}, results.Busy)[0].busy
 
     def stat(self, path: str) -> FileInfo:
-        described, _ = ask(self._link, {"operation": "stat", "path": _path(path)}, results.Described)
+        described, _ = ask(self._link, {"operation": "stat", "path": checked.path(path)}, results.Described)
         return FileInfo(described.kind, described.size)
 
     def read_file(self, path: str, *, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
-        _within("An offset", offset, 0, 2**62)
-        _within("A length", length or 0, 0, protocol.MAX_TRANSFER)
-        request = {"operation": "read_file", "path": _path(path), "offset": offset, "length": length}
+        checked.within("An offset", offset, 0, 2**62)
+        checked.within("A length", length or 0, 0, protocol.MAX_TRANSFER)
+        request = {"operation": "read_file", "path": checked.path(path), "offset": offset, "length": length}
         return download(self._link, request, protocol.MAX_TRANSFER if length is None else length)
 
     def write_file(self, path: str, chunks: Iterable[bytes], *, executable: bool = False) -> int:
         """Replace a file whole or not at all, and return its size."""
-        request = {"operation": "write_file", "path": _path(path), "executable": executable}
+        request = {"operation": "write_file", "path": checked.path(path), "executable": executable}
         return upload(self._link, request, chunks)
 
+    def read_folder(self, path: str) -> Iterator[bytes]:
+        """A tar stream. The sandbox wrote it, so whoever unpacks it must check every member."""
+        return download(
+            self._link, {"operation": "read_folder", "path": checked.path(path)}, protocol.MAX_TRANSFER
+        )
 
-def _command_request(operation: str, call_id: str, command: str, workdir: str | None) -> Message:
-    return {
-        "operation": operation,
-        "call_id": _call_id(call_id),
-        "command": _text("A command", command, protocol.MAX_COMMAND),
-        "workdir": None if workdir is None else _path(workdir),
-    }
+    def write_folder(self, path: str, chunks: Iterable[bytes]) -> int:
+        """Merge a tar stream, which may be compressed, into a folder. Returns the stream's size."""
+        return upload(self._link, {"operation": "write_folder", "path": checked.path(path)}, chunks)
+
+    def spawn(self, call_id: str, command: str, *, workdir: str | None = None) -> ProcessInfo:
+        """Start a background process with the shell's state, unless this call id has started one."""
+        with _process_errors():
+            request = checked.command_request("spawn", call_id, command, workdir)
+            return ask(self._link, request, results.Spawned)[0].info()
+
+    def processes(self) -> list[ProcessInfo]:
+        with _process_errors():
+            listed, _ = ask(self._link, {"operation": "processes"}, results.Listed)
+        return [process.info() for process in listed.processes]
+
+    def process_log(self, process_id: str, offset: int = 0, limit: int = 50_000) -> ProcessLog:
+        """Both output streams as one. A negative offset counts from the end."""
+        request = checked.process_request("process_log", process_id) | {
+            "offset": int(checked.within("An offset", offset, -(2**62), 2**62)),
+            "limit": int(checked.within("A limit", limit, 1, protocol.MAX_LOG)),
+        }
+        with _process_errors():
+            logged, data = ask(self._link, request, results.Logged, max_data=limit)
+        return ProcessLog(data.decode(errors="replace"), logged.offset, logged.offset + len(data))
+
+    def wait_process(
+        self, process_id: str, timeout: float, stop: threading.Event | None = None
+    ) -> ProcessInfo:
+        """A timeout of zero polls. Neither the timeout nor `stop` ends the process."""
+        seconds = checked.within("A timeout", timeout, 0, protocol.MAX_TIMEOUT)
+        request = checked.process_request("wait_process", process_id) | {"timeout": seconds}
+        with _process_errors():
+            return ask(self._link, request, results.Spawned, seconds=seconds, stop=stop)[0].info()
+
+    def write_process(self, process_id: str, data: bytes, *, close: bool = False) -> None:
+        """Send bytes to its standard input, and with `close` the end of the input."""
+        if len(data) > protocol.MAX_INPUT:
+            raise TooLarge(f"A process may be sent at most {protocol.MAX_INPUT} bytes at once.")
+        with _process_errors():
+            upload(
+                self._link, checked.process_request("write_process", process_id) | {"close": close}, [data]
+            )
+
+    def kill_process(self, process_id: str) -> ProcessInfo:
+        with _process_errors():
+            return ask(self._link, checked.process_request("kill_process", process_id), results.Spawned)[
+                0
+            ].info()
 
 
-def _call_id(call_id: str) -> str:
-    if not call_id:
-        raise Invalid("A call id cannot be empty.")
-    return _text("A call id", call_id, protocol.MAX_CALL_ID)
-
-
-def _path(path: str) -> str:
-    return _text("A path", path, protocol.MAX_PATH)
-
-
-def _text(what: str, text: str, limit: int) -> str:
+@contextmanager
+def _process_errors() -> Iterator[None]:
     try:
-        size = len(text.encode())
-    except UnicodeEncodeError:
-        raise Invalid(f"{what} must be valid Unicode.") from None
-    if size > limit:
-        raise TooLarge(f"{what} may have at most {limit} bytes.")
-    if "\0" in text:
-        raise Invalid(f"{what} cannot contain a NUL character.")
-    return text
-
-
-def _within(what: str, number: float, low: float, high: float) -> float:
-    if not low <= number <= high:
-        raise Invalid(f"{what} must be between {low} and {high}.")
-    return number
+        yield
+    except FileError as refusal:
+        raise (NotFound if refusal.code == "ESRCH" else Conflict)(str(refusal)) from None

@@ -12,20 +12,36 @@ from sandbox_image.executor.loop import Bell, Loop
 
 PR_SET_DUMPABLE = 4
 PR_SET_CHILD_SUBREAPER = 36
-prctl = ctypes.CDLL(None).prctl
+KEYCTL_CALLS = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
+KEYCTL_JOIN_SESSION_KEYRING = 1
+libc = ctypes.CDLL(None)
+prctl = libc.prctl
+
+
+def leave_keyring() -> None:
+    """No namespace separates the kernel keyring of whoever started the sandbox, so start an empty one."""
+    if call := KEYCTL_CALLS.get(os.uname().machine):
+        libc.syscall(call, KEYCTL_JOIN_SESSION_KEYRING, None)
 
 
 class Child:
     """A process that leads its own session, and adopts its descendants' orphans while it lives."""
 
-    def __init__(self, loop: Loop, argv: list[str], fds: Mapping[int, int], folder: str = "/") -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        argv: list[str],
+        fds: Mapping[int, int],
+        environment: Mapping[str, str],
+        folder: str = os.path.dirname(__file__),
+    ) -> None:
         """`fds` maps each of the child's descriptors to one of the executor's."""
         self.exit_code: int | None = None
         self.bell = Bell()
         self.pid = os.fork()
         if not self.pid:
             try:
-                _become(argv, fds, folder)
+                _become(argv, fds, environment, folder)
             finally:
                 os._exit(127)
         loop.on_exit(self.pid, self._exited)
@@ -35,11 +51,17 @@ class Child:
         self.bell.ring()
 
     def kill(self) -> None:
-        if self.exit_code is None:
-            kill_trees(lambda process: self.pid in (process.pid, process.session))
+        kill_trees(lambda process: self.pid in (process.pid, process.session))
+
+    def has_children(self) -> bool:
+        try:
+            with open(f"/proc/{self.pid}/task/{self.pid}/children", "rb", buffering=0) as file:
+                return bool(file.read(1))
+        except OSError:  # not every kernel has that file
+            return any(process.parent == self.pid for process in living())
 
 
-def _become(argv: list[str], fds: Mapping[int, int], folder: str) -> None:
+def _become(argv: list[str], fds: Mapping[int, int], environment: Mapping[str, str], folder: str) -> None:
     os.setsid()
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
@@ -53,13 +75,14 @@ def _become(argv: list[str], fds: Mapping[int, int], folder: str) -> None:
     for target, fd in moved.items():
         os.dup2(fd, target)
     os.chdir(folder)
-    os.execve(argv[0], argv, {})
+    os.execve(argv[0], argv, environment)
 
 
 class Process(NamedTuple):
     pid: int
     parent: int
     session: int
+    threads: int
 
 
 def living() -> list[Process]:
@@ -72,7 +95,7 @@ def living() -> list[Process]:
                 fields = file.read(1024).rpartition(b")")[2].split()
                 # A process whose first thread has ended looks like a zombie while the others run on.
                 if fields[0] not in b"ZX" or int(fields[17]) > 1:
-                    found.append(Process(int(name), int(fields[1]), int(fields[3])))
+                    found.append(Process(int(name), int(fields[1]), int(fields[3]), int(fields[17])))
     return found
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from sandbox_image.executor.connection import Channel
 from sandbox_image.executor.loop import Bell, Loop, pause
-from sandbox_image.executor.output import Output, Tap
+from sandbox_image.executor.output import Output
 from sandbox_image.executor.protocol import CHUNK, MAX_LIVE, MIB, Kind, Message
 from sandbox_image.executor.quota import Quota
 from sandbox_image.executor.shell import Bash, Shell
@@ -66,7 +66,8 @@ class Commands:
         self._watchdog.activity.ring()
         self._watchdog.free_processes()
         before = self._watchdog.shortages()
-        script, remark = self._shell.script(request["command"], request["workdir"])
+        max_file_size = await self._quota.max_file_size()
+        script, remark = self._shell.script(request["command"], request["workdir"], max_file_size)
         remarks = [remark]
         exit_code, saved = await self._start_and_wait(call, script, output)
         if saved is not None:
@@ -99,7 +100,6 @@ class Commands:
     async def _start_and_wait(self, call: Call, script: bytes, output: Output) -> tuple[int, bytes | None]:
         """Another bash is tried only if the last one never reached the command."""
         for _ in range(START_ATTEMPTS):
-            max_file_size = await self._quota.max_file_size()
             if call.stop or time.monotonic() >= call.deadline:
                 return KILLED, None
             try:
@@ -108,31 +108,28 @@ class Commands:
                 self._watchdog.free_processes()
                 await pause(call.orders, timeout=0.05)
                 continue
-            exit_code = await self._wait(call, bash, script, max_file_size, output)
-            if (saved := bash.finish()) is not None:
+            bash.stdout.sink = partial(output.add, output.stdout)
+            bash.stderr.sink = partial(output.add, output.stderr)
+            bash.begin(script)
+            killed = await self._wait(call, bash)
+            exit_code, saved = bash.outcome()
+            await self._shell.give_back(bash, sound=saved is not None and not killed)
+            if saved is not None or killed:
                 return exit_code, saved
         return COULD_NOT_START, None
 
-    async def _wait(self, call: Call, bash: Bash, script: bytes, max_size: int | None, output: Output) -> int:
-        taps = [
-            Tap(self._loop, bash.stdout, partial(output.add, output.stdout)),
-            Tap(self._loop, bash.stderr, partial(output.add, output.stderr)),
-        ]
-        self._watchdog.commands.add(bash.child.pid)
-        bash.begin(script, max_size)
-        self._shell.prepare()
-        while bash.child.exit_code is None:
+    async def _wait(self, call: Call, bash: Bash) -> bool:
+        """Whether it had to be killed."""
+        killed = False
+        self._watchdog.commands.add(bash.parent.pid)
+        while not bash.ended:
             left = call.deadline - time.monotonic()
             if call.stop or left <= 0:
-                bash.child.kill()
-                left = 1
-            await pause(bash.child.bell, call.orders, timeout=left)
-        self._watchdog.commands.discard(bash.child.pid)
-        for tap in taps:
-            await tap.settle()
-        for tap in taps:
-            tap.release()
-        return bash.child.exit_code
+                bash.parent.kill()
+                killed, left = True, 1
+            await pause(bash.bell, bash.parent.bell, call.orders, timeout=left)
+        self._watchdog.commands.discard(bash.parent.pid)
+        return killed
 
     def _disk_was_full(self, exit_code: int, last_words: bytes) -> bool:
         # The kernel keeps no count of these, and a program often frees the space as it fails.

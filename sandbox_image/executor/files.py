@@ -69,7 +69,7 @@ async def write(quota: Quota, channel: Channel, request: Message) -> Message:
     draft = os.path.join(os.path.dirname(path), f".hermetic-{os.urandom(8).hex()}")
     size = 0
     try:
-        with open(draft, "xb") as file:
+        with quota.uploading(), open(draft, "xb") as file:
             while (data := await channel.receive()) is not None:
                 size += file.write(data)
                 if size > room:

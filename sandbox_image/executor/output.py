@@ -1,60 +1,12 @@
 """A command's output, held in bounded memory however much there is."""
 
 import os
-import select
-from collections.abc import Callable
 from contextlib import suppress
 from io import FileIO
 
 from sandbox_image.executor.files import open_regular, resolve
-from sandbox_image.executor.loop import Bell, Loop, pause
-from sandbox_image.executor.protocol import CHUNK, MAX_LIVE, MAX_SPILL
-
-# How long a filter such as `exec > >(tee log)` has to pass on its last lines once the shell has ended.
-LINGER_SECONDS = 0.05
-
-
-class Tap:
-    """Reads a pipe to its end, and closes it."""
-
-    def __init__(self, loop: Loop, fd: int, sink: Callable[[bytes], None]) -> None:
-        self.open = True
-        self.bell = Bell()
-        self._loop = loop
-        self._fd = fd
-        self._sink = sink
-        os.set_blocking(fd, False)
-        loop.watch(fd, self._read)
-
-    def _read(self) -> None:
-        with suppress(BlockingIOError):
-            if data := os.read(self._fd, CHUNK):
-                self._sink(data)
-            else:
-                self.open = False
-                self._loop.close(self._fd)
-                self.bell.ring()
-
-    async def settle(self) -> None:
-        """Take in what was written before the shell ended."""
-        for _ in range(2):
-            if self.open:
-                self._read()
-        if self.open:
-            await pause(self.bell, timeout=LINGER_SECONDS)
-
-    def release(self) -> None:
-        """Discard the rest. Closing the pipe would kill whatever still writes to it."""
-        if self.open:
-            self._sink = lambda _: None
-            self._loop.forget(self._fd)
-            self._loop.start(self._discard())
-
-    async def _discard(self) -> None:
-        while self.open:
-            await self._loop.ready(self._fd, select.EPOLLIN)
-            self._read()
-            await pause(timeout=0.01)  # so that a forgotten `yes &` does not take a whole core
+from sandbox_image.executor.loop import Bell
+from sandbox_image.executor.protocol import MAX_LIVE, MAX_SPILL
 
 
 class Excerpt:

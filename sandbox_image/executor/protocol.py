@@ -37,6 +37,8 @@ MAX_LIVE = 1 * MIB
 MAX_SPILL = 16 * MIB
 MAX_REMARKS = 8 * KIB  # what the executor itself may add to an output
 MAX_TRANSFER = 4096 * MIB
+MAX_MEMBERS = 200_000
+MAX_INPUT = 1 * MIB
 MAX_LOG = 1 * MIB
 MAX_PROCESSES = 32
 

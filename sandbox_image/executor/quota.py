@@ -2,7 +2,8 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from sandbox_image.executor.loop import pause
 from sandbox_image.executor.protocol import HOME, MAX_TRANSFER, MIB, WORKSPACE
@@ -14,6 +15,7 @@ class Quota:
     def __init__(self, limit: int | None) -> None:
         self.limit = limit
         self.used = 0
+        self.uploads = 0
         self.seconds_to_measure = 0.0
 
     @property
@@ -32,6 +34,14 @@ class Quota:
             return MAX_TRANSFER
         await self.measure()
         return max(self.limit - self.used, 0)
+
+    @contextmanager
+    def uploading(self) -> Iterator[None]:
+        self.uploads += 1
+        try:
+            yield
+        finally:
+            self.uploads -= 1
 
     async def measure(self) -> None:
         started = time.monotonic()

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from sandbox_image.executor import connector, files
-from sandbox_image.executor.children import PR_SET_DUMPABLE, prctl
+from sandbox_image.executor import connector, files, folders
+from sandbox_image.executor.background import Background
+from sandbox_image.executor.children import PR_SET_DUMPABLE, leave_keyring, prctl
 from sandbox_image.executor.commands import Commands
 from sandbox_image.executor.connection import Channel, Connection, Operation
 from sandbox_image.executor.loop import Loop
@@ -29,6 +30,7 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     os.umask(0o022)
+    leave_keyring()
     if "listen_fd" in options:
         # The backend writes a line once it has recorded this process. If it died first, leave nothing.
         if not os.read(0, 1):
@@ -60,6 +62,7 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
     watchdog = Watchdog(shell, quota)
     loop.start(watchdog.patrol())
     commands = Commands(loop, shell, quota, watchdog)
+    background = Background(loop, shell, quota, watchdog)
 
     async def hello(channel: Channel, request: Message) -> Message:
         return {"version": VERSION, "boot_id": boot_id}
@@ -75,6 +78,14 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
         "stat": files.describe,
         "read_file": files.read,
         "write_file": partial(files.write, quota),
+        "read_folder": partial(folders.read, loop),
+        "write_folder": partial(folders.write, loop, quota),
+        "spawn": background.spawn,
+        "processes": background.describe_all,
+        "process_log": background.log,
+        "wait_process": background.wait,
+        "write_process": background.write,
+        "kill_process": background.kill,
     }
 
 

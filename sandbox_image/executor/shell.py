@@ -1,14 +1,24 @@
 """The sandbox's shell. Each command gets a fresh bash, so none can wedge the next; only state is shared."""
 
 import os
-import resource
 import signal
 from contextlib import ExitStack, suppress
 
 from sandbox_image.executor.children import Child
-from sandbox_image.executor.loop import Loop
+from sandbox_image.executor.loop import Bell, Loop
 from sandbox_image.executor.protocol import HOME, WORKSPACE
-from sandbox_image.executor.shell_script import DRIVER, GO_FD, MAX_STATE, SCRIPT_FD, STATE_FD, ShellState
+from sandbox_image.executor.shell_script import (
+    DRIVER,
+    GO_FD,
+    MAX_STATE,
+    PARENT,
+    SCRIPT_FD,
+    STATE_FD,
+    STATUS_FD,
+    STDERR_FD,
+    ShellState,
+)
+from sandbox_image.executor.tap import Tap
 
 # Nothing may wait for a person: there is no terminal.
 DEFAULTS = {
@@ -26,90 +36,139 @@ DEFAULTS = {
 
 
 class Bash:
-    """A bash that has started and waits for its one command. Whoever takes a stream closes it."""
+    """A parent that runs no command itself, and the fresh bash that it has forked for the next one.
 
-    def __init__(self, loop: Loop, *, background: bool = False) -> None:
-        with ExitStack() as theirs, ExitStack() as ours:
+    The parent adopts orphans, so its tree is exactly one command's processes. It is used again only
+    if that tree is empty.
+    """
+
+    def __init__(self, loop: Loop, stdin: int | None = None) -> None:
+        self.exit_code: int | None = None
+        self.bell = Bell()
+        with ExitStack() as theirs, ExitStack() as taps, ExitStack() as ours:
+
+            def own(owner: ExitStack, fd: int) -> int:
+                owner.callback(os.close, fd)
+                return fd
 
             def pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
                 ends = os.pipe()
-                reader.callback(os.close, ends[0])
-                writer.callback(os.close, ends[1])
-                return ends
+                return own(reader, ends[0]), own(writer, ends[1])
 
-            def memory(name: str) -> int:
-                fd = os.memfd_create(name)
-                ours.callback(os.close, fd)
-                return fd
-
-            self._script, self._state = memory("script"), memory("state")
+            self._script = own(ours, os.memfd_create("script"))
+            self._state = own(ours, os.memfd_create("state"))
             fds = {SCRIPT_FD: self._script, STATE_FD: self._state}
+            fds[2] = own(theirs, os.open(os.devnull, os.O_RDWR))
+            fds[0] = fds[2] if stdin is None else stdin
             fds[GO_FD], self._go = pipe(theirs, ours)
-            self.stdout, fds[1] = pipe(ours, theirs)
-            if background:
-                fds[0], self.stdin = pipe(theirs, ours)
-                fds[2] = fds[1]
-            else:
-                fds[0] = os.open(os.devnull, os.O_RDONLY)
-                theirs.callback(os.close, fds[0])
-                self.stderr, fds[2] = pipe(ours, theirs)
-            # The driver arrives as a file, which keeps it out of every `ps` listing.
-            fds[3] = os.memfd_create("driver")
-            theirs.callback(os.close, fds[3])
-            os.pwrite(fds[3], f"exec 3<&-; {DRIVER}".encode(), 0)
-            argv = ["/bin/bash", "--norc", "-c", 'read -r -u 3 __hermetic_; eval "$__hermetic_"', "bash"]
-            self.child = Child(loop, argv, fds)
-            ours.pop_all()
+            status, fds[STATUS_FD] = pipe(taps, theirs)
+            stdout, fds[1] = pipe(taps, ours)
+            stderr, fds[STDERR_FD] = pipe(taps, ours)
+            # Given now, the locale is loaded once and not for each command.
+            environment = {"LANG": DEFAULTS["LANG"], "SHELL": "/bin/bash", "__hermetic_driver": DRIVER}
+            self.parent = Child(loop, ["/bin/bash", "--norc", "-c", PARENT], fds, environment)
+            taps.pop_all()
+            self._owned = ours.pop_all()
+        self._outputs = (fds[1], fds[STDERR_FD])
+        self.stdout, self.stderr = Tap(loop, stdout), Tap(loop, stderr)
+        self._status = Tap(loop, status)
+        self._status.sink = self._report
 
-    def begin(self, script: bytes, max_file_size: int | None) -> None:
+    def _report(self, status: bytes) -> None:
+        self.exit_code = int(status) % 256 if status[:3].isdigit() and len(status) <= 3 else 255
+        self.bell.ring()
+
+    @property
+    def ended(self) -> bool:
+        return self.exit_code is not None or self.parent.exit_code is not None
+
+    def begin(self, script: bytes) -> None:
+        os.ftruncate(self._script, 0)
         os.pwrite(self._script, script, 0)
-        with suppress(ProcessLookupError, BrokenPipeError):
-            if max_file_size is not None:
-                resource.prlimit(self.child.pid, resource.RLIMIT_FSIZE, (max_file_size, max_file_size))
-            os.write(self._go, b"\n")
-            os.kill(self.child.pid, signal.SIGCONT)  # an earlier command may have stopped it
+        self._nudge()
 
-    def finish(self) -> bytes | None:
-        """The state that it saved, or None if it died before its command could start."""
+    def _nudge(self) -> None:
+        with suppress(ProcessLookupError, BrokenPipeError):
+            os.killpg(self.parent.pid, signal.SIGCONT)  # an earlier command may have stopped it
+        with suppress(BrokenPipeError):
+            os.write(self._go, b"\n")
+
+    def outcome(self) -> tuple[int, bytes | None]:
+        """Once it has ended: the exit code, and the saved state or None if the command never started."""
+        self._status.drain()
+        if self.exit_code is None:
+            self.parent.kill()  # a command that outlived its parent has nobody to report for it
         saved = os.pread(self._state, min(os.fstat(self._state).st_size, MAX_STATE + 1), 0)
-        for fd in (self._go, self._script, self._state):
-            os.close(fd)
-        return saved[1:] if saved else None
+        self.stdout.drain()
+        self.stderr.drain()
+        exit_code = self.parent.exit_code if self.exit_code is None else self.exit_code
+        return exit_code or 0, saved[1:] if saved else None
+
+    def renew(self) -> None:
+        self.exit_code = None
+        os.ftruncate(self._state, 0)
+        for fd in (self._script, self._state):
+            os.lseek(fd, 0, os.SEEK_SET)
+        for fd in self._outputs:
+            os.set_blocking(fd, True)  # a program such as node leaves them otherwise
+        self.stdout.sink = self.stderr.sink = None
+        self._nudge()
+
+    async def retire(self) -> None:
+        """End the parent. What the command left running runs on."""
+        self.close()
+        await self.stdout.linger()
+        self.stdout.sink = self.stderr.sink = None
+
+    def close(self) -> None:
+        if self.parent.exit_code is None:
+            os.kill(self.parent.pid, signal.SIGKILL)
+        self._owned.close()
 
 
 class Shell:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self.spare: Bash | None = None
+        self._spare: Bash | None = None
         path = f"{HOME}/.local/bin:{os.environ.get('PATH', os.defpath)}"
-        environment = {**DEFAULTS, **os.environ, "HOME": HOME, "PATH": path}
+        environment = {**DEFAULTS, **os.environ, "HOME": HOME, "OLDPWD": WORKSPACE, "PATH": path}
         environment.pop("PWD", None)
         self.state = ShellState.initial({os.fsencode(k): os.fsencode(v) for k, v in environment.items()})
+
+    def is_spare(self, session: int) -> bool:
+        return self._spare is not None and session == self._spare.parent.pid
 
     def prepare(self) -> None:
         """Start the next command's bash ahead of time."""
         with suppress(OSError):
-            self.spare = self.spare or Bash(self._loop)
+            self._spare = self._spare or Bash(self._loop)
 
     def take(self) -> Bash:
-        bash, self.spare = self.spare, None
-        if bash and bash.child.exit_code is not None:
-            bash.finish()
-            os.close(bash.stdout)
-            os.close(bash.stderr)
+        bash, self._spare = self._spare, None
+        if bash and bash.ended:
+            bash.close()
             bash = None
         return bash or Bash(self._loop)
 
-    def script(self, command: str, workdir: str | None) -> tuple[bytes, str]:
+    async def give_back(self, bash: Bash, *, sound: bool) -> None:
+        if sound and not self._spare and bash.parent.exit_code is None and not bash.parent.has_children():
+            bash.renew()
+            self._spare = bash
+        else:
+            await bash.retire()
+            self.prepare()
+
+    def script(self, command: str, workdir: str | None, max_file_size: int | None) -> tuple[bytes, str]:
         """What a bash needs to run the command, with a remark if it cannot start where the last ended."""
-        if workdir is not None:
-            return self.state.script(command, os.fsencode(os.path.join(WORKSPACE, workdir))), ""
         remark = ""
-        if not (os.path.isdir(self.state.folder) and os.access(self.state.folder, os.X_OK)):
-            folder = WORKSPACE if _reopen_workspace() else "/"
-            self.state = self.state._replace(folder=folder.encode())
-            remark = f"The shell's folder can no longer be entered, so this command ran in {folder}."
-        return self.state.script(command, self.state.folder), remark
+        folder = self.state.folder
+        if workdir is not None:
+            folder = os.fsencode(os.path.join(WORKSPACE, workdir))
+        elif not (os.path.isdir(folder) and os.access(folder, os.X_OK)):
+            folder = WORKSPACE.encode() if _reopen_workspace() else b"/"
+            self.state = self.state._replace(folder=folder)
+            remark = f"The shell's folder can no longer be entered, so this command ran in {folder.decode()}."
+        return self.state.script(command, folder, max_file_size), remark
 
 
 def _reopen_workspace() -> bool:

@@ -8,7 +8,14 @@ from typing import NamedTuple
 from sandbox_image.executor.protocol import KIB, MIB, WORKSPACE
 
 # High enough that no script picks them for itself.
-GO_FD, SCRIPT_FD, STATE_FD = 250, 251, 252
+GO_FD, SCRIPT_FD, STATE_FD, STATUS_FD, STDERR_FD = range(240, 245)
+
+# Bash runs a script that has no #! line in a fork of itself, reset to a new shell with its own `$$`.
+# That costs a fraction of an exec. The script here is the file `bash`, so named for its error messages.
+PARENT = (
+    f"hash -p bash fresh; trap : HUP INT TERM; while fresh 2>&{STDERR_FD} {STDERR_FD}>&- {STATUS_FD}>&-; "
+    f"printf $? >&{STATUS_FD}; read -r -u {GO_FD}; do :; done"
+)
 
 # The kernel starts no program whose environment has an entry over 128 KiB.
 MAX_VARIABLES = 120 * KIB
@@ -39,12 +46,13 @@ DRIVER = " ".join(
         done;
         {{
             builtin pwd; builtin printf '\\0';
-            builtin umask -p; builtin declare -p __hermetic_none "${{__hermetic_names[@]}}";
+            builtin umask -p; builtin declare -p "${{__hermetic_names[@]:-PATH}}";
             builtin printf '\\0';
             builtin alias -p; builtin declare -f; builtin printf '\\0';
         }} >&{STATE_FD};
         builtin return $__hermetic_status;
     }};
+    unset __hermetic_driver; export -n LANG SHELL; BASH_ARGV0=bash;
     read -r -u {GO_FD} _ || exit;
     IFS= read -r -d '' -u {SCRIPT_FD} __hermetic_before;
     IFS= read -r -d '' -u {SCRIPT_FD} __hermetic_command;
@@ -69,11 +77,12 @@ class ShellState(NamedTuple):
         exports = (b"export " + _quote(name + b"=" + value) + b"\n" for name, value in environment.items())
         return cls(WORKSPACE.encode(), b"umask 022\n" + b"".join(exports))
 
-    def script(self, command: str, folder: bytes) -> bytes:
+    def script(self, command: str, folder: bytes, max_file_size: int | None) -> bytes:
         """What the driver reads: how to restore this state, then the command."""
         # Functions come last, so that one named `declare` or `alias` cannot disturb the rest.
         before = [
             b"cd -- " + _quote(folder) + b" || { trap - EXIT; exit 1; }",
+            b"" if max_file_size is None else b"ulimit -f %d" % (max_file_size // KIB),
             b"shopt -s extglob",
             b"eval " + _quote(self.variables + self.definitions) + b" 2>/dev/null",
             b"builtin shopt -u extglob; builtin shopt -s expand_aliases",

@@ -69,10 +69,7 @@ class Watchdog:
         return news
 
     def busy(self) -> bool:
-        return any(not self._is_spare(process.pid) for process in living())
-
-    def _is_spare(self, pid: int) -> bool:
-        return self._shell.spare is not None and pid == self._shell.spare.child.pid
+        return any(not self._shell.is_spare(process.session) for process in living())
 
     def free_processes(self) -> bool:
         """If forks are being refused, end the largest group that no command is waiting for."""
@@ -82,7 +79,10 @@ class Watchdog:
         self._refusals_seen = refusals
         if self._tasks.read() < self._max_tasks.read() // 2:
             return False
-        sessions = Counter(process.session for process in living() if not self._is_spare(process.pid))
+        sessions: Counter[int] = Counter()
+        for process in living():
+            if not self._shell.is_spare(process.session):
+                sessions[process.session] += process.threads
         if not sessions or (largest := sessions.most_common(1)[0][0]) in self.commands:
             return False
         ended = kill_trees(lambda process: process.session == largest)
@@ -92,7 +92,11 @@ class Watchdog:
 
     async def _hold_quota(self, limit: int, before: int) -> None:
         await self._quota.measure()
-        if self._quota.used > max(limit, before) and kill_trees(lambda each: not self._is_spare(each.pid)):
+        if self._quota.uploads:  # one holds its own limit, and may briefly have two copies of a file
+            return
+        if self._quota.used > max(limit, before) and kill_trees(
+            lambda each: not self._shell.is_spare(each.session)
+        ):
             self._overruns += 1
             remark = f"The workspace grew past its quota of {limit // MIB} MiB, so every process was ended."
             self._news = ("out_of_disk", f"{remark} Delete files to go on.")

@@ -1,0 +1,157 @@
+"""Background processes: commands that nobody waits for, with a log and an open standard input."""
+
+import errno
+import os
+import select
+import time
+
+from sandbox_image.executor.connection import Channel
+from sandbox_image.executor.loop import Bell, Loop, pause
+from sandbox_image.executor.protocol import MAX_LOG, MAX_PROCESSES, Message
+from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.shell import Bash, Shell
+from sandbox_image.executor.watchdog import Watchdog
+
+SHOWN_CHARACTERS = 200
+POLL_SECONDS = 0.2
+INPUT_SECONDS = 5
+KILL_SECONDS = 10
+
+
+class Job:
+    def __init__(self, loop: Loop, name: str, command: str) -> None:
+        reader, writer = os.pipe()
+        try:
+            self.bash = Bash(loop, stdin=reader)
+        except OSError:
+            os.close(writer)
+            raise
+        finally:
+            os.close(reader)
+        os.set_blocking(writer, False)
+        self.stdin: int | None = writer
+        self.name = name
+        self.command = command[:SHOWN_CHARACTERS]
+        self.log = bytearray()
+        self.size = 0
+        self.exit_code: int | None = None
+        self.cause: str | None = None
+        self.bell = Bell()
+        self.bash.stdout.sink = self.bash.stderr.sink = self._record
+
+    def _record(self, data: bytes) -> None:
+        self.size += len(data)
+        self.log += data
+        del self.log[:-MAX_LOG]
+
+    def close_stdin(self) -> None:
+        if self.stdin is not None:
+            os.close(self.stdin)
+            self.stdin = None
+
+    def describe(self) -> Message:
+        return {
+            "id": self.name,
+            "command": self.command,
+            "exit_code": self.exit_code,
+            "log_size": self.size,
+            "cause": self.cause,
+        }
+
+
+class Background:
+    def __init__(self, loop: Loop, shell: Shell, quota: Quota, watchdog: Watchdog) -> None:
+        self._loop = loop
+        self._shell = shell
+        self._quota = quota
+        self._watchdog = watchdog
+        self._names: dict[str, str] = {}
+        self._jobs: dict[str, Job] = {}
+
+    async def spawn(self, channel: Channel, request: Message) -> Message:
+        max_file_size = await self._quota.max_file_size()
+        if name := self._names.get(request["call_id"]):
+            return self._job(name).describe()
+        if len(self._jobs) >= MAX_PROCESSES:
+            ended = [name for name, job in self._jobs.items() if job.exit_code is not None]
+            if not ended:
+                raise OSError(errno.EAGAIN, f"{MAX_PROCESSES} background processes are running. Kill one")
+            del self._jobs[ended[0]]
+        # Random, so that an id from an earlier boot names nothing.
+        job = Job(self._loop, f"proc_{os.urandom(4).hex()}", request["command"])
+        self._names[request["call_id"]] = job.name
+        self._jobs[job.name] = job
+        script, _ = self._shell.script(f"exec 2>&1; {request['command']}", request["workdir"], max_file_size)
+        job.bash.begin(script)
+        self._watchdog.activity.ring()
+        self._loop.start(self._follow(job))
+        return job.describe()
+
+    async def _follow(self, job: Job) -> None:
+        before, bash = self._watchdog.shortages(), job.bash
+        while not bash.ended:
+            await pause(bash.bell, bash.parent.bell)
+        # It runs for as long as anything that it started does: a server may put itself in the background.
+        while bash.parent.exit_code is None and bash.parent.has_children():
+            await pause(bash.parent.bell, timeout=POLL_SECONDS)
+        job.exit_code, _ = bash.outcome()
+        job.cause = self._watchdog.shortages().cause_since(before) if job.exit_code else None
+        bash.close()
+        job.close_stdin()
+        job.bell.ring()
+
+    def _job(self, name: str) -> Job:
+        if name not in self._jobs:
+            raise OSError(errno.ESRCH, "There is no such background process")
+        return self._jobs[name]
+
+    async def describe_all(self, channel: Channel, request: Message) -> Message:
+        return {"processes": [job.describe() for job in self._jobs.values()]}
+
+    async def log(self, channel: Channel, request: Message) -> Message:
+        job = self._job(request["id"])
+        dropped = job.size - len(job.log)
+        offset = request["offset"] if request["offset"] >= 0 else job.size + request["offset"]
+        offset = min(max(offset, dropped), job.size)
+        await channel.send(bytes(job.log[offset - dropped : offset - dropped + request["limit"]]))
+        return {"offset": offset}
+
+    async def wait(self, channel: Channel, request: Message) -> Message:
+        job = self._job(request["id"])
+        deadline = time.monotonic() + request["timeout"]
+        while job.exit_code is None and not channel.ended and (left := deadline - time.monotonic()) > 0:
+            await channel.pause(job.bell, timeout=left)
+        return job.describe()
+
+    async def kill(self, channel: Channel, request: Message) -> Message:
+        job = self._job(request["id"])
+        if job.exit_code is None:
+            job.bash.parent.kill()
+        return await self.wait(channel, {**request, "timeout": KILL_SECONDS})
+
+    async def write(self, channel: Channel, request: Message) -> Message:
+        job = self._job(request["id"])
+        deadline = time.monotonic() + INPUT_SECONDS
+        while (data := await channel.receive()) is not None:
+            if job.stdin is None:
+                raise OSError(errno.EPIPE, "The process has ended, or its input was closed")
+            await feed(self._loop, channel, job.stdin, data, deadline)
+        if request["close"]:
+            job.close_stdin()
+        return {}
+
+
+async def feed(loop: Loop, channel: Channel, pipe: int, data: bytes, deadline: float) -> None:
+    """Write to a non-blocking pipe, through a descriptor that nobody else will close meanwhile."""
+    fd = os.dup(pipe)
+    try:
+        while data:
+            try:
+                data = data[os.write(fd, data) :]
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise OSError(errno.EAGAIN, "The process is not reading its input") from None
+                await loop.ready(fd, select.EPOLLOUT, channel.bell, timeout=1)
+                channel.check()
+    finally:
+        os.close(fd)
