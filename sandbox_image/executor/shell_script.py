@@ -1,7 +1,6 @@
 """The bash that runs around each command, and the state that it carries from one to the next."""
 
 import re
-import string
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,16 +17,20 @@ PARENT = (
 )
 
 # The kernel starts no program whose environment has an entry over 128 KiB.
-MAX_VARIABLES = 120 * KIB
+MAX_VARIABLE = 120 * KIB
 MAX_STATE = 1 * MIB
 
 # Bash's own variables, and those that would change how the next shell parses or runs.
-_NOT_CARRIED = (
-    "BASH|BASH_*|BASHOPTS|BASHPID|__hermetic_*|_|COMP_WORDBREAKS|DIRSTACK|EPOCHREALTIME|EPOCHSECONDS|EUID|"
-    "FUNCNAME|FUNCNEST|GROUPS|HISTCMD|HOSTTYPE|IFS|LINENO|MACHTYPE|OPTERR|OPTIND|OSTYPE|PIPESTATUS|"
-    "POSIXLY_CORRECT|PPID|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID"
+_NOT_CARRIED = re.compile(
+    rb"BASH|BASH_\w*|BASHOPTS|BASHPID|__hermetic_\w*|_|COMP_WORDBREAKS|DIRSTACK|EPOCHREALTIME|EPOCHSECONDS|"
+    rb"EUID|FUNCNAME|FUNCNEST|GROUPS|HISTCMD|HOSTTYPE|IFS|LINENO|MACHTYPE|OPTERR|OPTIND|OSTYPE|PIPESTATUS|"
+    rb"POSIXLY_CORRECT|PPID|PS4|PWD|RANDOM|SECONDS|SHELLOPTS|SHLVL|SRANDOM|UID"
 )
-_EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")
+# One entry of `declare -p`. Before bash 5.2, a quoted value may span lines.
+_DECLARATION = re.compile(
+    rb"""declare -([a-zA-Z-]++) (\w++)((?:[^\n"']++|"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')*+\n)""",
+    re.DOTALL,
+)
 
 # All on one line: it is then parsed before any alias exists, and a command's errors start at line 1.
 # It forks nothing, and it writes a first byte to say that the command is about to start. The state is
@@ -35,19 +38,16 @@ _EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters +
 DRIVER = " ".join(
     f"""
     __hermetic_save() {{
-        builtin local __hermetic_status=$?; __hermetic_names=();
+        builtin local __hermetic_status=$?;
         builtin set +aeuvx;
         __hermetic_saved=1;
         builtin trap '' XFSZ;
         builtin trap - DEBUG ERR RETURN;
         builtin unset -f __hermetic_save;
-        for __hermetic_name in {_EVERY_NAME}; do
-            case $__hermetic_name in {_NOT_CARRIED}) ;; *) __hermetic_names+=("$__hermetic_name");; esac;
-        done;
+        builtin unset __hermetic_before __hermetic_command;
         {{
             builtin pwd; builtin printf '\\0';
-            builtin umask -p; builtin declare -p "${{__hermetic_names[@]:-PATH}}";
-            builtin printf '\\0';
+            builtin umask -p; builtin declare -p; builtin printf '\\0';
             builtin alias -p; builtin declare -f; builtin printf '\\0';
         }} >&{STATE_FD};
         builtin return $__hermetic_status;
@@ -91,22 +91,34 @@ class ShellState(NamedTuple):
 
     def updated(self, saved: bytes, *, keep_folder: bool) -> tuple["ShellState", str]:
         """The state after a command, with a remark on any part that was too large to carry."""
-        *parts, rest = saved.split(b"\0")
+        parts = saved.split(b"\0")
         if len(saved) >= MAX_STATE:
-            parts += [self.variables, self.definitions][max(len(parts) - 1, 0) :]
-        elif rest:
+            variables, definitions, left_out = self.variables, self.definitions, True
+        elif len(parts) == 4 and not parts[3]:
+            variables, left_out = _carried(parts[1])
+            definitions = parts[2]
+        else:  # the shell was killed or replaced before it could save
             return self, ""
-        if len(parts) != 3:
-            return self, ""
-        folder, variables, definitions = parts
-        remark = ""
-        if len(variables) > MAX_VARIABLES or len(saved) >= MAX_STATE:
-            variables = self.variables
-            remark = "This command's variables or functions are too large to keep for the next one."
-        # A read-only variable could never be put right.
-        variables = re.sub(rb"(?m)^(declare -[a-zA-Z]*)r", rb"\1g", variables)
-        folder = self.folder if keep_folder or not folder else folder.removesuffix(b"\n")
+        folder = self.folder if keep_folder or not parts[0] else parts[0].removesuffix(b"\n")
+        remark = (
+            "Some variables or functions were too large to keep for the next command." if left_out else ""
+        )
         return ShellState(folder, variables, definitions), remark
+
+
+def _carried(listing: bytes) -> tuple[bytes, bool]:
+    """The umask and the variables to restore, and whether any was left out for its size."""
+    kept, left_out = [listing.partition(b"\n")[0] + b"\n"], False
+    position = len(kept[0])
+    while entry := _DECLARATION.match(listing, position):
+        position = entry.end()
+        flags, name, value = entry.groups()
+        if len(value) > MAX_VARIABLE:
+            left_out = True
+        elif not _NOT_CARRIED.fullmatch(name):
+            # A read-only variable could never be put right.
+            kept.append(b"declare -" + flags.replace(b"r", b"g") + b" " + name + value)
+    return b"".join(kept), left_out
 
 
 def _quote(text: bytes) -> bytes:

@@ -40,6 +40,17 @@ def test_state_carries_over(sh):
     assert result.stdout == '/tmp\n1\n"\nb c\nf1\nf2\n0027\ngone\n'
 
 
+def test_awkward_values_carry_over(sh):
+    declare = r"""declare -A m=(["k'\""]=$'a\n\'b'); q="it's \\"; export e= bytes=$'\xff'; declare -i n=3"""
+    show = "declare -p m q e bytes n"
+    assert sh(f"{declare}; {show}").stdout == sh(show).stdout
+
+
+def test_only_the_variable_that_is_too_large_is_dropped(sh):
+    assert "too large to keep" in sh("large=$(seq 50000); small=1").stderr
+    assert sh("echo ${#large} $small").stdout == "0 1\n"
+
+
 @pytest.mark.parametrize("ending", ["exit 1", "set -e; false", "trap 'echo bye' EXIT", "exec >/dev/null"])
 def test_state_carries_over_however_the_command_ends(sh, ending):
     sh(f"cd /usr; {ending}")

@@ -41,6 +41,14 @@ def test_a_fork_bomb_is_named_and_harms_no_other_sandbox(tight, docker_backend, 
     assert run(tight, "/bin/echo fine").stdout == "fine\n"
 
 
+def test_the_classic_fork_bomb_does_not_outlast_its_command(tight):
+    first = run(tight, ":(){ :|:& };:")
+    eventually(lambda: not tight.busy())
+    second = run(tight, "/bin/echo fine")
+    assert second.stdout == "fine\n"
+    assert "out_of_processes" in (first.cause, second.cause)
+
+
 def test_a_fork_bomb_left_in_the_background_is_ended(tight):
     run(tight, "(sleep 0.3; while :; do sleep 600 & done) 2>/dev/null &")
     eventually(lambda: not tight.busy())
