@@ -1,28 +1,47 @@
-"""Hands out each session's sandbox, starting it when it is not running."""
+"""Hands out each session's sandbox, and does the chores that keep the rest in order."""
 
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
-from sqlalchemy import delete, insert, select
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import select
 
+from controller.clock import DAY, MINUTE, now
 from controller.database import Database
-from controller.errors import HermeticError, Invalid, NotFound
+from controller.errors import NotFound
+from controller.fleet.admission import Admission, Admitted
+from controller.fleet.connections import Connections
+from controller.fleet.errands import Errands, logging_failure
+from controller.fleet.holds import Hold, Holds
+from controller.fleet.pool import Pool
+from controller.fleet.profiles import limits_of
+from controller.fleet.reconciler import Reconciler
+from controller.fleet.retention import apply_retention
+from controller.fleet.roster import Record, read_roster
+from controller.fleet.stops import Stops
 from controller.fleet.tables import sandboxes
-from controller.ids import new_id
-from controller.sandboxes import Backend, Limits, Sandbox, SandboxLost
+from controller.sandboxes import Backend, Sandbox, SandboxLost
 from controller.settings.schema import SandboxSettings
+
+UPKEEP_SECONDS = 0.2
 
 
 class Fleet:
     def __init__(self, database: Database, backend: Backend, settings: SandboxSettings) -> None:
         self.backend = backend
         self._database = database
-        self._limits = Limits(settings.memory_mb, settings.cpus, settings.processes)
-        self._connected: dict[str, tuple[str, Sandbox]] = {}
-        self._connecting: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._settings = settings
+        self._closed = threading.Event()
+        self._errands = Errands()
+        self._holds = Holds(database, settings.hold_seconds)
+        self._connections = Connections(backend)
+        self._pool = Pool(database, backend, settings, self._holds, self._connections)
+        self._stops = Stops(database, backend, settings, self._holds, self._connections, self._errands)
+        self._admission = Admission(database, settings, self._holds, self._pool, self._stops, self._closed)
+        self._reconciler = Reconciler(database, backend, self._stops)
+        self._tending = threading.Lock()
+        self._reconcile_at = self._retain_at = 0
+        self._errands.start("keep holds", self._keep_up)
 
     @contextmanager
     def use(
@@ -31,68 +50,100 @@ class Fleet:
         stop: threading.Event | None = None,
         on_wait: Callable[[str], None] | None = None,
     ) -> Iterator[Sandbox]:
-        with self._connecting[session_id]:
-            if session_id not in self._connected or not self._connected[session_id][1].alive:
-                self._connected[session_id] = self._connect(session_id)
-            sandbox_id, sandbox = self._connected[session_id]
-        try:
-            yield sandbox
-        except SandboxLost:
-            self._stop_if_unchanged(sandbox_id, sandbox.boot_id)
-            raise
+        """Blocks while the session is queued. `stop` ends only that wait."""
+        with self._holds.keep(session_id) as hold:
+            sandbox_id = hold.sandbox_id
+            if not (
+                sandbox_id and self._holds.firm(hold) and (sandbox := self._connections.find(sandbox_id))
+            ):
+                hold.sandbox_id = None
+                admitted = self._admission.enter(hold, stop, on_wait)
+                sandbox_id, sandbox = admitted.sandbox_id, self._reach(hold, admitted)
+            try:
+                yield sandbox
+            except SandboxLost:
+                with hold.reaching:
+                    self._connections.give_up(sandbox_id, sandbox)
+                raise
 
     def prepare(self, session_id: str) -> None:
-        def start() -> None:
-            with suppress(HermeticError), self.use(session_id):
-                pass
+        """Start the session's sandbox in the background, if that costs nobody else a place."""
 
-        threading.Thread(target=start, name="prepare", daemon=True).start()
+        def start() -> None:
+            with suppress(NotFound), self._holds.keep(session_id) as hold:
+                if hold.sandbox_id is None and (admitted := self._admission.enter_if_room(hold)):
+                    self._reach(hold, admitted)
+
+        self._errands.start("prepare a sandbox", start)
 
     def check_profile(self, name: str) -> None:
-        if name != "default":
-            raise Invalid("There is no such profile. The profiles are: default.")
+        limits_of(self._settings, name)
 
     def queued(self, session_id: str) -> str | None:
-        return None
+        """Why the session is waiting for a sandbox, if it is."""
+        return self._admission.reason(session_id)
 
     def tend(self) -> None:
-        self.remove_abandoned()
-
-    def close(self) -> None:
-        self._connected.clear()
+        """One pass of the chores. With nothing to do, it is one query."""
+        with self._tending:
+            if self._closed.is_set():
+                return
+            if now() >= self._retain_at:
+                self._retain_at = now() + min(MINUTE, int(self._settings.retention_notice_days * DAY / 10))
+                with logging_failure("apply retention"):
+                    apply_retention(self._database, self._settings)
+            if now() >= self._reconcile_at:
+                self._reconcile_at = now() + MINUTE
+                with logging_failure("reconcile sandboxes"):
+                    self._pool.discard_stale(self._roster())
+                    self._reconciler.reconcile()
+            roster = self._roster()
+            with logging_failure("fill the warm pool"):
+                self._pool.tend(roster)
+            with logging_failure("stop idle sandboxes"):
+                self._stops.tend(roster)
+            self._reconciler.remove_abandoned(roster)
 
     def remove_abandoned(self) -> None:
         """Remove the sandboxes and workspaces of deleted sessions."""
-        with self._database.read() as connection:
-            abandoned = connection.scalars(
-                select(sandboxes.c.id).where(sandboxes.c.session_id.is_(None))
-            ).all()
-        for sandbox_id in abandoned:
-            self.backend.remove(sandbox_id)
-            with self._database.write() as connection:
-                connection.execute(delete(sandboxes).where(sandboxes.c.id == sandbox_id))
-        for session_id, (_, sandbox) in self._connected.copy().items():
-            if not sandbox.alive:
-                self._connected.pop(session_id, None)
+        self._reconciler.remove_abandoned(self._roster())
 
-    def _connect(self, session_id: str) -> tuple[str, Sandbox]:
-        with suppress(IntegrityError), self._database.write() as connection:
-            connection.execute(insert(sandboxes), {"id": new_id(), "session_id": session_id})
-        if sandbox_id := self._sandbox_of(session_id):
-            self.backend.start(sandbox_id, self._limits)
-            if self._sandbox_of(session_id):
-                return sandbox_id, self.backend.connect(sandbox_id)
-            self.backend.remove(sandbox_id)  # the session was deleted meanwhile
-        raise NotFound("There is no such session.")
+    def close(self) -> None:
+        """Sessions' sandboxes run on. So does the pool, where other processes may want it."""
+        self._closed.set()
+        with self._tending, logging_failure("close the fleet"):
+            self._errands.finish()
+            self._connections.close()
+            self._holds.close()
+            if self._database.embedded:
+                self._pool.drain(self._roster())
+                self.remove_abandoned()
 
-    def _sandbox_of(self, session_id: str) -> str | None:
+    def _reach(self, hold: Hold, admitted: Admitted) -> Sandbox:
+        with hold.reaching:
+            try:
+                sandbox = self._connections.reach(*admitted)
+            finally:
+                self._remove_if_deleted(hold.subject, admitted.sandbox_id)
+            hold.sandbox_id = admitted.sandbox_id
+        return sandbox
+
+    def _remove_if_deleted(self, session_id: str, sandbox_id: str) -> None:
+        """A start may have brought back what the session's deletion had just removed."""
         with self._database.read() as connection:
             found = connection.scalar(select(sandboxes.c.id).where(sandboxes.c.session_id == session_id))
-        return str(found) if found else None
+        if found is None:
+            self.backend.remove(sandbox_id)
+            raise NotFound("There is no such session.")
 
-    def _stop_if_unchanged(self, sandbox_id: str, boot_id: str) -> None:
-        """A broken executor must not be met again, but another process may have replaced it already."""
-        with suppress(SandboxLost), closing(self.backend.connect(sandbox_id)) as current:
-            if current.boot_id != boot_id:
-                return
-        self.backend.stop(sandbox_id)
+    def _roster(self) -> list[Record]:
+        with self._database.read() as connection:
+            return read_roster(connection)
+
+    def _keep_up(self) -> None:
+        """Apart from `tend`, which an API process never calls and a slow engine can hold up."""
+        while not self._closed.wait(UPKEEP_SECONDS):
+            with logging_failure("keep holds"):
+                self._holds.renew()
+                self._holds.release_unused()
+            self._connections.drop_dead()

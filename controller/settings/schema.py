@@ -25,6 +25,21 @@ class ModelSettings(Section):
     """Seconds of silence after which a model call has stalled."""
 
 
+class SandboxProfile(Section):
+    image: str | None = None
+    """A sandbox image, such as one extended with a team's tools."""
+    memory_mb: int | None = Field(None, ge=64)
+    """In place of `sandbox.memory_mb`."""
+    cpus: float | None = Field(None, gt=0)
+    """In place of `sandbox.cpus`."""
+    processes: int | None = Field(None, ge=16)
+    """In place of `sandbox.processes`."""
+    disk_mb: int | None = Field(None, ge=1)
+    """In place of `sandbox.disk_mb`."""
+    runtime: str | None = None
+    """In place of `sandbox.runtime`."""
+
+
 class SandboxSettings(Section):
     backend: Literal["auto", "docker", "bubblewrap"] = "auto"
     """`auto` chooses once per home: Docker where it can serve, otherwise bubblewrap."""
@@ -38,6 +53,28 @@ class SandboxSettings(Section):
     """Cores for each sandbox."""
     processes: int = Field(512, ge=16)
     """Processes and threads in each sandbox."""
+    disk_mb: int = Field(10_240, ge=1)
+    """Disk for each sandbox, in MiB."""
+    runtime: str | None = None
+    """A container runtime that the engine knows, such as `runsc` for gVisor."""
+    profiles: dict[str, SandboxProfile] = {}
+    """Other kinds of sandbox that a session may ask for by name. What one leaves out is as above."""
+    warm_pool: int = Field(2, ge=0)
+    """Started, unused sandboxes kept for new sessions. They come on top of `max_total`."""
+    max_per_user: int = Field(8, ge=1)
+    """Running sandboxes for one user. Past this an idle one is stopped, or the work queues."""
+    max_total: int = Field(16, ge=1)
+    """Running sandboxes for all users together."""
+    idle_seconds: float = Field(900, gt=0)
+    """A sandbox unused for this long is stopped. Its workspace is kept."""
+    background_seconds: float = Field(14_400, ge=0)
+    """How long after its last use a live background process keeps a sandbox from being stopped."""
+    hold_seconds: float = Field(15, ge=1)
+    """How long a dead process goes on holding its sandboxes and its places in the queue."""
+    retention_days: float | None = Field(None, gt=0, le=36_500)
+    """After this many days unused, a session's owner is warned that it will be deleted. Unset means never."""
+    retention_notice_days: float = Field(7, gt=0, le=36_500)
+    """Days from that warning until the session and its workspace are deleted, unless it is used."""
 
 
 class AgentSettings(Section):

@@ -171,6 +171,7 @@ def environment(model, **settings):
         "model__base_url": model.base_url,
         "model__name": "scripted",
         "sandbox__backend": "bubblewrap",
+        "sandbox__warm_pool": 0,
         "skills__creation_nudge_interval": 0,
     }
     return {f"HERMETIC_{key.upper()}": str(value) for key, value in (defaults | settings).items()}

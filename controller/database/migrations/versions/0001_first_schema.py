@@ -16,6 +16,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name="pk_attachments"),
     )
     op.create_table(
+        "holds",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("subject", sa.String(), nullable=False),
+        sa.Column("since", sa.BigInteger(), nullable=False),
+        sa.Column("until", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_holds"),
+    )
+    op.create_index("ix_holds_subject", "holds", ["subject"], unique=False)
+    op.create_table(
         "installation",
         sa.Column("id", sa.String(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_installation"),
@@ -124,9 +133,14 @@ def upgrade() -> None:
         "sandboxes",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("session_id", sa.String(), nullable=True),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("recipe", sa.String(), nullable=True),
+        sa.Column("used_at", sa.BigInteger(), nullable=False),
+        sa.Column("busy_at", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(
             ["session_id"], ["sessions.id"], name="fk_sandboxes_session_id", ondelete="SET NULL"
         ),
         sa.PrimaryKeyConstraint("id", name="pk_sandboxes"),
         sa.UniqueConstraint("session_id", name="uq_sandboxes_session_id"),
     )
+    op.create_index("ix_sandboxes_state", "sandboxes", ["state"], unique=False)

@@ -1,0 +1,87 @@
+"""This process's open connections to sandboxes. Opening one costs far more than a command does."""
+
+import threading
+from contextlib import closing, suppress
+
+from controller.errors import OperatorError
+from controller.sandboxes import Backend, FileError, Limits, Sandbox, SandboxLost
+
+SHUTTING_DOWN = "The service is shutting down. Try again in a moment."
+
+
+class Connections:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._open: dict[str, Sandbox] = {}
+        # To warm sandboxes. Nobody has been handed these, so they may be closed at any time.
+        self._spare: dict[str, Sandbox] = {}
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def find(self, sandbox_id: str) -> Sandbox | None:
+        sandbox = self._open.get(sandbox_id)
+        return sandbox if sandbox and sandbox.alive else None
+
+    def connect(self, sandbox_id: str) -> Sandbox:
+        if sandbox := self.find(sandbox_id):
+            return sandbox
+        new = self._spare.pop(sandbox_id, None) or self._backend.connect(sandbox_id)
+        with self._lock:
+            sandbox = self._open[sandbox_id] = self.find(sandbox_id) or new
+        if sandbox is not new or self._closed:
+            new.close()
+        return sandbox
+
+    def reach(self, sandbox_id: str, limits: Limits) -> Sandbox:
+        """Connect, having started the sandbox if it is not running, or replaced it if it is broken."""
+        with suppress(SandboxLost):
+            sandbox = self.connect(sandbox_id)
+            with suppress(FileError):
+                sandbox.stat("/")  # an old connection may not have noticed its end yet
+            return sandbox
+        if self._closed:
+            raise OperatorError(SHUTTING_DOWN)
+        self._backend.start(sandbox_id, limits)
+        with suppress(SandboxLost):
+            return self.connect(sandbox_id)
+        self._backend.stop(sandbox_id)
+        self._backend.start(sandbox_id, limits)
+        return self.connect(sandbox_id)
+
+    def give_up(self, sandbox_id: str, lost: Sandbox) -> None:
+        """A broken executor must not be met again, but another process may have replaced it already."""
+        lost.close()
+        if self._closed:  # it was we who hung up
+            return
+        with suppress(SandboxLost), closing(self._backend.connect(sandbox_id)) as current:
+            if current.boot_id != lost.boot_id:
+                return
+        self._backend.stop(sandbox_id)
+
+    def add_spare(self, sandbox_id: str) -> None:
+        self._spare[sandbox_id] = self._backend.connect(sandbox_id)
+
+    def keep_spare(self, warm: set[str]) -> set[str]:
+        """Stay connected to just these, so that a claim need not connect. Returns those that are lost."""
+        for sandbox_id, spare in self._spare.copy().items():
+            unwanted = sandbox_id not in warm or not spare.alive
+            if unwanted and self._spare.pop(sandbox_id, None) is spare:  # else a claim has just taken it
+                spare.close()
+        lost = set()
+        for sandbox_id in warm - set(self._spare):
+            try:
+                self.add_spare(sandbox_id)
+            except SandboxLost:
+                lost.add(sandbox_id)
+        return lost
+
+    def drop_dead(self) -> None:
+        with self._lock:
+            self._open = {sandbox_id: sandbox for sandbox_id, sandbox in self._open.items() if sandbox.alive}
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            sandboxes = [*self._open.values(), *self._spare.copy().values()]
+        for sandbox in sandboxes:
+            sandbox.close()

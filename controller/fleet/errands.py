@@ -1,0 +1,41 @@
+"""Work that nobody waits for, except at shutdown."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import structlog
+from sqlalchemy.exc import SQLAlchemyError
+
+from controller.errors import HermeticError
+
+FINISH_SECONDS = 20
+
+log = structlog.get_logger()
+
+
+@contextmanager
+def logging_failure(doing: str) -> Iterator[None]:
+    """For work that will be tried again, and whose failure must not hold up other work."""
+    try:
+        yield
+    except (HermeticError, SQLAlchemyError) as error:
+        log.warning(f"could not {doing}", cause=str(error))
+
+
+class Errands:
+    def __init__(self) -> None:
+        self._threads: set[threading.Thread] = set()
+        self._lock = threading.Lock()
+
+    def start(self, doing: str, errand: Callable[[], None]) -> None:
+        thread = threading.Thread(target=logging_failure(doing)(errand), name="fleet", daemon=True)
+        with self._lock:
+            thread.start()
+            self._threads = {thread, *filter(threading.Thread.is_alive, self._threads)}
+
+    def finish(self) -> None:
+        deadline = time.monotonic() + FINISH_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
