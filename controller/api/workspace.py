@@ -54,7 +54,7 @@ async def run_command(service: TheService, actor: Caller, session_id: str, body:
 
 @router.get("/{session_id}/files/{path:path}", response_class=StreamingResponse)
 def download_file(service: TheService, actor: Caller, session_id: str, path: str) -> StreamingResponse:
-    service.sessions.get(actor, session_id)
+    service.sessions.get(actor, session_id).require_own_work()
 
     def chunks() -> Iterator[bytes]:
         with service.fleet.use(session_id) as sandbox:

@@ -1,6 +1,6 @@
 """How anyone but the lease holder adds to a session. What is posted here is never lost."""
 
-from sqlalchemy import Connection, insert, update
+from sqlalchemy import Connection, case, insert, update
 
 from controller.clock import now
 from controller.errors import Conflict, NotFound
@@ -18,6 +18,8 @@ def post(connection: Connection, session_id: str, *mail: e.Event) -> None:
     change = update(sessions).where(sessions.c.id == session_id).values(values)
     if any(event.type in STARTS_WORK for event in mail):
         change = change.values(state="running")
+    elif any(_ends_waiting(event) for event in mail):
+        change = change.values(state=case((sessions.c.state == "waiting", "running"), else_=sessions.c.state))
     waiting = connection.scalar(change.returning(sessions.c.mail))
     if waiting is None:
         raise NotFound("There is no such session.")
@@ -25,3 +27,7 @@ def post(connection: Connection, session_id: str, *mail: e.Event) -> None:
         raise Conflict(f"This session has {MAX_MAIL} requests waiting. Let it catch up, or interrupt it.")
     rows = [{"session_id": session_id, "type": m.type, "payload": e.EVENT.dump_json(m)} for m in mail]
     connection.execute(insert(inbox), rows)
+
+
+def _ends_waiting(event: e.Event) -> bool:
+    return isinstance(event, e.Interrupted) or (isinstance(event, e.YoloChanged) and event.yolo)

@@ -37,6 +37,10 @@ class Session(BaseModel):
     approval: e.ApprovalRequested | None = None
     """What a waiting session is waiting for."""
 
+    def require_own_work(self) -> None:
+        if self.parent_id:
+            raise Conflict("A background review can only be read or interrupted.")
+
 
 class Sessions:
     def __init__(self, database: Database, jobs: Jobs) -> None:
@@ -71,8 +75,8 @@ class Sessions:
     def post(self, actor: Actor, session_id: str, event: e.Event) -> Session:
         with self._database.write() as connection:
             session = _owned(connection, actor, session_id, lock=True)
-            if session.parent_id and not isinstance(event, e.Interrupted):
-                raise Conflict("A background review can only be read or interrupted.")
+            if not isinstance(event, e.Interrupted):
+                session.require_own_work()
             change = update(sessions).where(sessions.c.id == session_id)
             match event:
                 case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:

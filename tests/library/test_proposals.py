@@ -1,0 +1,80 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from controller.demo.scripted import call
+from tests.support.team import create_skill, sh
+
+
+def patch(new):
+    return call("skill_manage", action="patch", name="deploy", old_string="make", new_string=new)
+
+
+def test_a_reviewer_sees_diff_provenance_and_the_chosen_evidence_then_promotes(any_team):
+    ana, rita = any_team.user("ana"), any_team.user("rita", "reviewer")
+    chat = ana.session()
+    chat.do(sh("echo it worked"), sh("echo unshared"), create_skill("deploy"))
+    proof = chat.events("tool_result")[0]
+    proposal = ana.ok("POST", "/skills/deploy/share", note="Saves time.", events=[proof["seq"]])
+    assert proposal["state"] == "pending"
+    assert ana.share("deploy")["id"] == proposal["id"]
+    ana.delete(chat.path)
+    assert [item["id"] for item in rita.items("/proposals", state="pending")] == [proposal["id"]]
+    detail = rita.ok("GET", f"/proposals/{proposal['id']}")
+    assert "+Run make.\n" in detail["diff"]
+    assert detail["provenance"]["observed"]["events"]["session"] == chat.id
+    assert detail["evidence"] == {"note": "Saves time.", "events": [proof]}
+    assert rita.approve(proposal).json()["state"] == "promoted"
+    assert rita.skills() == ana.skills() == {("deploy", "team")}
+    assert rita.items("/proposals", state="pending") == []
+    assert rita.approve(proposal).status_code == 409
+
+
+def test_an_approval_binds_the_digest_that_was_shared(team, ana):
+    ana.do(create_skill("deploy"))
+    proposal = ana.share("deploy")
+    ana.do(patch("something else"))
+    changed = ana.ok("GET", "/skills/deploy")["digest"]
+    assert team.admin.approve(proposal | {"digest": changed}).status_code == 409
+    team.admin.approve(proposal)
+    assert team.admin.ok("GET", "/skills/deploy")["digest"] == proposal["digest"] != changed
+
+
+def test_a_member_cannot_decide(team, ana):
+    ana.do(create_skill("deploy"))
+    proposal = ana.share("deploy")
+    assert ana.approve(proposal).status_code == 403
+    assert ana.post(f"/proposals/{proposal['id']}/reject", json={"reason": "no"}).status_code == 403
+
+
+def test_only_a_sole_reviewer_approves_their_own_and_the_record_says_so(team):
+    first = team.promote(team.admin, "first")
+    [decision] = team.admin.ok("GET", f"/proposals/{first['id']}")["decisions"]
+    assert (decision["by"], decision["sole_reviewer"]) == ("admin", True)
+    rita = team.user("rita", "reviewer")
+    team.admin.do(create_skill("second"))
+    second = team.admin.share("second")
+    assert team.admin.approve(second).status_code == 403
+    assert rita.approve(second).status_code == 200
+    assert not rita.ok("GET", f"/proposals/{second['id']}")["decisions"][0]["sole_reviewer"]
+
+
+def test_a_rejection_is_final_and_its_author_sees_why(team, ana):
+    ana.do(create_skill("deploy"))
+    proposal = ana.share("deploy")
+    team.admin.ok("POST", f"/proposals/{proposal['id']}/reject", reason="Too vague.")
+    detail = ana.ok("GET", f"/proposals/{proposal['id']}")
+    assert (detail["state"], detail["decisions"][0]["reason"]) == ("rejected", "Too vague.")
+    assert team.admin.approve(proposal).status_code == 409
+    assert (ana.skills(), team.admin.skills()) == ({("deploy", "private")}, set())
+
+
+def test_of_two_patches_to_one_base_the_second_is_a_conflict(any_team):
+    ana, ben = any_team.user("ana"), any_team.user("ben")
+    any_team.promote(ana, "deploy")
+    ana.do(patch("just"))
+    ben.do(patch("ninja"))
+    proposals = [ana.share("deploy"), ben.share("deploy")]
+    with ThreadPoolExecutor() as pool:
+        statuses = [response.status_code for response in pool.map(any_team.admin.approve, proposals)]
+    assert sorted(statuses) == [200, 409]
+    assert any_team.admin.ok("GET", "/skills/deploy")["digest"] == proposals[statuses.index(200)]["digest"]
+    assert len(any_team.admin.items("/proposals", state="conflict")) == 1
