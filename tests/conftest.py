@@ -7,6 +7,7 @@ pytest_plugins = [
     "tests.support.skips",
     "tests.support.stores",
     "tests.support.team",
+    "tests.support.processes",
 ]
 
 

@@ -1,0 +1,62 @@
+"""The service as an operator runs it: an API and workers, each a process of its own."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.sandboxes import remove_sandboxes
+from tests.support.stores import free_port
+from tests.support.team import Team, environment, eventually
+
+
+class Deployment:
+    def __init__(self, folder, model, stack):
+        self.home = folder / "home"
+        self.environ = {}
+        self._folder, self._model, self._stack = folder, model, stack
+        self._port = free_port()
+        self._started = 0
+
+    def configure(self, stores, **settings):
+        self.environ = environment(self._model, **settings) | stores | {"HERMETIC_HOME": str(self.home)}
+
+    def serve(self, *flags):
+        """The process, and a team that uses it. Every start listens on the same port."""
+        process = self.start("serve", "--port", str(self._port), *flags, ready="is serving")
+        return process, Team(f"http://127.0.0.1:{self._port}", self._model, self._stack)
+
+    def worker(self, **environ):
+        return self.start("worker", ready="worker is running", **environ)
+
+    def start(self, *arguments, ready, **environ):
+        self._started += 1
+        log = self._folder / f"{arguments[0]}-{self._started}.log"
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-m", "controller", *arguments],
+                env=os.environ | self.environ | environ,
+                stdout=output,
+                stderr=output,
+            )
+        self._stack.callback(lambda: print(log.read_text()))
+        self._stack.callback(process.wait)
+        self._stack.callback(process.kill)
+        eventually(lambda: ready in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        return process
+
+    def remove_sandboxes(self):
+        if (root := self.home / "keys" / "root.json").exists():
+            remove_sandboxes(self.home, json.loads(root.read_text())["installation"])
+
+
+@pytest.fixture
+def deployment(tmp_path, model):
+    with ExitStack() as stack:
+        deployment = Deployment(tmp_path, model, stack)
+        stack.callback(deployment.remove_sandboxes)
+        yield deployment
