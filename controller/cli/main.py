@@ -8,13 +8,20 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from controller.cli import run, service
+from controller.cli import chat, login, memory, proposals, run, service, sessions, skills, users
 from controller.cli.output import note, one_line, say
 from controller.errors import HermeticError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(service.app)
+app.add_typer(login.app)
 app.add_typer(run.app)
+app.add_typer(chat.app)
+app.add_typer(sessions.app)
+app.add_typer(skills.app)
+app.add_typer(memory.app)
+app.add_typer(proposals.app)
+app.add_typer(users.app)
 
 
 @app.callback(invoke_without_command=True)

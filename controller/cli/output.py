@@ -5,9 +5,9 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import Annotated, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -73,14 +73,14 @@ def say_fields(fields: Mapping[str, object]) -> None:
     )
 
 
-def say_listing(items: list[Json], as_json: bool, empty: str, **columns: Callable[[Json], object]) -> None:
+def say_listing(items: list[Json], as_json: bool, empty: str, *columns: str) -> None:
     if as_json:
         say_json(items)
     elif not items:
         note(empty)
     else:
-        rows = [[revealed(one_line(str(cell(item)))) for cell in columns.values()] for item in items]
-        _say_rows([[name.upper() for name in columns], *rows])
+        rows = [[_cell(key, item[key]) for key in columns] for item in items]
+        _say_rows([[key.removesuffix("_at").upper() for key in columns], *rows])
 
 
 def confirm(question: str) -> bool:
@@ -88,6 +88,10 @@ def confirm(question: str) -> bool:
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     note(f"{question} [y/N] ", "bold", end="")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _cell(key: str, value: Any) -> str:
+    return when(value) if key.endswith("_at") else revealed(one_line(str(value)))
 
 
 def _say_rows(rows: Iterable[list[str]]) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import say
+from controller.cli.output import revealed, say
 
 app = typer.Typer()
 
@@ -34,3 +34,19 @@ def worker() -> None:
     from controller.settings import load_settings
 
     run_worker(load_settings(), say)
+
+
+@app.command()
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the service running until Ctrl-C.")] = False,
+) -> None:
+    """Play the whole story on a scratch home.
+
+    An agent learns a skill, an admin promotes it, a colleague's agent uses it, and the admin revokes it.
+    The demo takes your model and sandbox settings and no others. With no model it uses a scripted one.
+    The exit status is 0 only if each step held.
+    """
+    from controller.demo.stage import run_demo
+    from controller.settings import load_settings
+
+    run_demo(load_settings(), lambda text, style: say(revealed(text), style), keep=keep)

@@ -43,8 +43,8 @@ def describe_call(event: Json) -> str:
     return one_line(" ".join([">", event["name"], *subjects]), LINE_CHARS)
 
 
-def describe_result(event: Json) -> str:
-    lines = plain(event["text"]).splitlines()
+def describe_result(text: str) -> str:
+    lines = plain(text).splitlines()
     if len(lines) > RESULT_LINES:
         half = RESULT_LINES // 2
         lines[half : 1 - half] = [f"[{len(lines) - RESULT_LINES + 1} lines left out]"]
@@ -81,7 +81,7 @@ class TurnView:
             case "tool_started":
                 note(describe_call(event), None)
             case "tool_result":
-                note(describe_result(event))
+                note(describe_result(event["text"]))
             case "approval_requested" if not self.interrupted:
                 self._ask(event)
             case "notice":

@@ -1,0 +1,114 @@
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from controller.cli.output import AsJson, confirm, quoted, say, say_fields, say_json, say_listing, when
+from controller.cli.provenance import say_provenance
+from controller.client import Json, connect, route
+from controller.errors import UserError
+
+Id = Annotated[str, typer.Argument(metavar="ID")]
+
+DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+
+app = typer.Typer(name="proposals", help="Skills that were shared with the team, for a reviewer to decide.")
+
+
+@app.command("list")
+def list_proposals(
+    state: Annotated[
+        str, typer.Option("--state", metavar="STATE", help="Those in this state, or `all`.")
+    ] = "pending",
+    as_json: AsJson = False,
+) -> None:
+    """List your proposals, and for a reviewer the team's."""
+    wanted = None if state == "all" else state
+    with connect() as client:
+        proposals = client.items("/proposals", state=wanted)
+    empty = f"No proposal is in the state {wanted}." if wanted else "There are no proposals."
+    say_listing(proposals, as_json, empty, "id", "state", "kind", "name", "author", "created_at")
+
+
+@app.command()
+def show(proposal_id: Id, as_json: AsJson = False) -> None:
+    """Print a proposal's diff, provenance, evidence and decisions."""
+    with connect() as client:
+        proposal = client.get(route("proposals", proposal_id))
+    (say_json if as_json else _say_proposal)(proposal)
+
+
+@app.command()
+def approve(
+    proposal_id: Id,
+    digest: Annotated[
+        str | None, typer.Option("--digest", metavar="DIGEST", help="The digest that you reviewed.")
+    ] = None,
+) -> None:
+    """Approve a proposal, which promotes it to the team.
+
+    An approval binds one digest. Without `--digest`, this prints the proposal and approves exactly what
+    it printed, asking first if standard input is a terminal.
+    """
+    with connect() as client:
+        if digest is None:
+            proposal = client.get(route("proposals", proposal_id))
+            _say_proposal(proposal)
+            say()
+            if sys.stdin.isatty() and proposal["state"] == "pending" and not confirm("Approve it?"):
+                raise UserError("Not approved. The proposal is still pending.")
+            digest = proposal["digest"]
+        approved = client.post(route("proposals", proposal_id, "approve"), digest=digest)
+    say(f"Approved {approved['name']} at {approved['digest']}. It is {approved['state']}.")
+
+
+@app.command()
+def reject(
+    proposal_id: Id,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for its author.")],
+) -> None:
+    """Reject a proposal."""
+    with connect() as client:
+        rejected = client.post(route("proposals", proposal_id, "reject"), reason=reason)
+    say(f"Rejected {rejected['name']}.")
+
+
+def _say_proposal(proposal: Json) -> None:
+    say(f"Proposal {proposal['id']}", "bold")
+    say_fields(
+        {
+            proposal["kind"]: proposal["name"],
+            "state": proposal["state"],
+            "shared": f"by {proposal['author']}, {when(proposal['created_at'])}",
+            "digest": proposal["digest"],
+            "replaces": proposal["base"] or "nothing: it is new to the team",
+        }
+    )
+    say("\nDiff", "bold")
+    for line in proposal["diff"].removesuffix("\n").split("\n"):
+        say(quoted(line), DIFF_STYLES.get(line[:1]))
+    say_provenance(proposal["provenance"])
+    _say_evidence(proposal["evidence"] or {})
+    if proposal["decisions"]:
+        say("\nDecisions", "bold")
+    for decision in proposal["decisions"]:
+        alone = ", as the sole reviewer" * decision["sole_reviewer"]
+        say(f"  {when(decision['at'])}  {decision['action']} by {decision['by']}{alone}")
+        if decision["reason"]:
+            say(quoted(decision["reason"]))
+
+
+def _say_evidence(evidence: Json) -> None:
+    """Events are shown whole, as what a summary left out might be what matters."""
+    say("\nEvidence", "bold")
+    if not any(evidence.values()):
+        say("  None was attached.")
+    if evidence.get("note"):
+        say(f"  The author's note\n{quoted(evidence['note'])}")
+    for event in evidence.get("events", ()):
+        rest = {key: value for key, value in event.items() if key not in ("seq", "at", "hash", "type")}
+        calls = (f"{call['name']} {call['arguments']}" for call in event.get("calls", ()))
+        text = "\n".join(filter(None, [event.get("text"), event.get("arguments"), *calls]))
+        say(f"  Event {event['seq']}: {event['type']} {event.get('name', '')}".rstrip())
+        say(quoted(text or json.dumps(rest)))

@@ -1,0 +1,115 @@
+from typing import Annotated, Literal
+
+import typer
+
+from controller.cli.output import AsJson, quoted, revealed, say, say_fields, say_json, say_listing
+from controller.cli.provenance import say_provenance
+from controller.client import connect, route
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+app = typer.Typer(name="skills", help="Your own skills, and the team's.")
+
+
+@app.command("list")
+def list_skills(as_json: AsJson = False) -> None:
+    """List the skills that your agent can load."""
+    with connect() as client:
+        skills = client.items("/skills")
+    empty = "There are no skills yet. Your agent saves them as it learns."
+    say_listing(skills, as_json, empty, "name", "scope", "description")
+
+
+@app.command()
+def inspect(
+    name: Name,
+    scope: Annotated[
+        Literal["private", "team"] | None,
+        typer.Option("--scope", metavar="SCOPE", help="`private` or `team`. Otherwise yours comes first."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a skill's files and provenance."""
+    with connect() as client:
+        skill = client.get(route("skills", name), scope=scope)
+    if as_json:
+        return say_json(skill)
+    say(f"Skill {skill['name']}", "bold")
+    say_fields({key: skill[key] for key in ("description", "category", "scope", "digest", "proposal")})
+    for file in skill["files"]:
+        say(f"\n{revealed(file['path'])}{' (executable)' * file['executable']}", "bold")
+        say(f"  Binary, {file['size']} bytes." if file["text"] is None else quoted(file["text"]))
+    return say_provenance(skill["provenance"])
+
+
+@app.command()
+def share(
+    name: Name,
+    note: Annotated[str, typer.Option("--note", metavar="TEXT", help="A note for the reviewer.")] = "",
+    events: Annotated[
+        list[int] | None,
+        typer.Option(
+            "--event",
+            metavar="SEQ",
+            help="Copy this event of the session that taught the skill, as evidence. May be repeated.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose one of your skills to the team."""
+    with connect() as client:
+        proposal = client.post(route("skills", name, "share"), note=note, events=events or [])
+    if as_json:
+        return say_json(proposal)
+    return say(
+        f"Proposed {name} to the team. A reviewer sees it with `hermetic proposals show {proposal['id']}`."
+    )
+
+
+@app.command()
+def revoke(
+    name: Name,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")],
+    no_cascade: Annotated[
+        bool, typer.Option("--no-cascade", help="Do not quarantine what was learned from it.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Withdraw a team skill from everyone. For admins."""
+    with connect() as client:
+        reach = client.post(route("skills", name, "revoke"), reason=reason, cascade=not no_cascade)
+    if as_json:
+        return say_json(reach)
+    say(f"Revoked {name}.")
+    return say_fields(
+        {
+            "sessions that had loaded it": ", ".join(reach["sessions"]) or "none",
+            "quarantined": ", ".join(reach["revisions"]) or "nothing",
+        }
+    )
+
+
+@app.command()
+def delete(name: Name) -> None:
+    """Delete one of your own skills."""
+    with connect() as client:
+        client.request("DELETE", route("skills", name))
+    say(f"Deleted your skill {name}.")
+
+
+@app.command()
+def quarantine(as_json: AsJson = False) -> None:
+    """List the skills and memory held back because they were learned from a revoked skill."""
+    with connect() as client:
+        held = client.items("/quarantine")
+    if not as_json:
+        held = [item | {"what": item.get("name") or f"{item['target']}: {item['content']}"} for item in held]
+    say_listing(held, as_json, "Nothing is in quarantine.", "digest", "scope", "what")
+
+
+@app.command()
+def release(digest: Annotated[str, typer.Argument(metavar="DIGEST")]) -> None:
+    """Release a skill or a memory entry from quarantine."""
+    with connect() as client:
+        client.post(route("quarantine", digest, "release"))
+    say(f"Released {digest}.")

@@ -1,0 +1,89 @@
+"""Sets up the real service on a scratch home, plays the story, and leaves nothing behind."""
+
+import logging
+import secrets
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from types import FrameType
+
+import structlog
+from pydantic import SecretStr
+
+from controller.client import Client
+from controller.demo.narrator import Narrator
+from controller.demo.script import script
+from controller.demo.scripted import ScriptedModel
+from controller.demo.story import Story
+from controller.sandboxes import Backend
+from controller.server import Server, wait_for_signal
+from controller.settings import Settings
+from controller.settings.schema import ModelSettings, SkillSettings
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_demo(callers: Settings, say: Callable[[str, str | None], None], *, keep: bool) -> None:
+    """Of the caller's settings it takes the model and the sandbox, so that it cannot touch their data."""
+    _log_only_trouble()
+    _on_signals(signal.default_int_handler)
+    say("Hermetic: one agent learns, a person approves, the team benefits.\n", "bold")
+    with ExitStack() as stack:
+        try:
+            server, tokens = _start(stack, callers, lambda text: say(text, "dim"))
+            people = {name: stack.enter_context(Client(server.url, token)) for name, token in tokens.items()}
+            Story(people["ana"], people["ben"], people["admin"], Narrator(say)).play()
+            if keep:
+                say(f"\nThe service stays up until Ctrl-C.\n\n   export HERMETIC_URL={server.url}", None)
+                for name, token in tokens.items():
+                    say(f"   export HERMETIC_TOKEN={token}  # {name}", None)
+                wait_for_signal()
+        finally:
+            _on_signals(signal.SIG_IGN)  # an impatient second Ctrl-C must not cut the clean-up short
+    say("The scratch home and its sandboxes are removed.", "dim")
+
+
+def _start(stack: ExitStack, callers: Settings, say: Callable[[str], None]) -> tuple[Server, dict[str, str]]:
+    model = callers.model
+    if model.name:
+        say(f"The model is {model.name}, as configured.")
+    else:
+        say("No model is configured, so a scripted one plays the agent, over HTTP. All else is real.")
+        say("For a real model, set HERMETIC_MODEL__NAME and HERMETIC_MODEL__BASE_URL.")
+        model = ModelSettings(base_url=stack.enter_context(ScriptedModel(script)).base_url, name="scripted")
+    token = f"hmt_{secrets.token_urlsafe(32)}"
+    settings = Settings(
+        home=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hermetic-demo-"))),
+        admin_token=SecretStr(token),
+        model=model,
+        sandbox=callers.sandbox,
+        skills=SkillSettings(creation_nudge_interval=1),
+    )
+    server = Server(settings, "127.0.0.1", 0, say)
+    stack.callback(_remove_sandboxes, server.service.fleet.backend)
+    stack.enter_context(server)
+    with Client(server.url, token) as admin:
+        members = {name: admin.post("/users", name=name)["token"] for name in ("ana", "ben")}
+    return server, members | {"admin": token}
+
+
+def _remove_sandboxes(backend: Backend) -> None:
+    for sandbox_id in backend.list():
+        backend.remove(sandbox_id)
+
+
+def _on_signals(handler: Callable[[int, FrameType | None], object] | signal.Handlers) -> None:
+    for number in SIGNALS:
+        signal.signal(number, handler)
+
+
+def _log_only_trouble() -> None:
+    structlog.configure(
+        # The default renderer's tracebacks print local variables, which may be secrets.
+        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )

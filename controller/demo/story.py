@@ -1,0 +1,172 @@
+"""The story. Each step acts and checks through the public API alone, as the person whom it is about."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from controller.client import Client, Json, Turn, route
+from controller.demo import task
+from controller.demo.narrator import Narrator
+from controller.errors import HermeticError, NotFound
+
+REVIEW_SECONDS = 900
+
+
+class DidNotHold(HermeticError):
+    """A step of the story went otherwise."""
+
+
+@dataclass
+class Story:
+    ana: Client
+    ben: Client
+    admin: Client
+    narrator: Narrator
+    _session: str = ""
+    """The latest."""
+    _events: list[Json] = field(default_factory=list)
+    """Those of the latest turn."""
+    _skill: Json = field(default_factory=dict)
+    _proposal: str = ""
+
+    def play(self) -> None:
+        steps = {
+            "Ana's agent solves a task in its sandbox": self._solve,
+            "A background review writes a skill": self._learn,
+            "Ben cannot see it": self._stay_private,
+            "Ana shares it": self._share,
+            "The admin reads it, and promotes it": self._promote,
+            "Ben's agent loads it": self._reuse,
+            "The admin revokes it": self._revoke,
+            "Ben's agent is refused": self._refuse,
+        }
+        for number, (title, step) in enumerate(steps.items(), 1):
+            self.narrator.say(f"\n{number}. {title}", "bold")
+            try:
+                outcome = step()
+            except HermeticError as error:
+                raise DidNotHold(f"Step {number} did not hold ({title}). {error}") from None
+            self.narrator.line(f"✓ {outcome}", "green")
+        self.narrator.say(f"\nAll {len(steps)} steps held.", "bold")
+
+    def _solve(self) -> str:
+        self._ask("Ana", self.ana, task.ANA_ASKS, task.ANAS_SALES)
+        total = task.ANAS_SALES.total
+        _require(self._wrote(self.ana, total), f"{task.ANSWER} does not hold the right total, {total}.")
+        errors = sum(result["failed"] for result in self._of_type("tool_result"))
+        return f"{task.ANSWER} holds the right total, {total}. Errors on the way: {errors}."
+
+    def _learn(self) -> str:
+        _require(self._of_type("review_started"), "No review began.")
+        deadline, path = time.monotonic() + REVIEW_SECONDS, route("sessions", self._session, "events")
+        while not (ended := [e for e in self.ana.items(path) if e["type"] == "review_finished"]):
+            _require(time.monotonic() < deadline, f"The review took over {REVIEW_SECONDS // 60} minutes.")
+            time.sleep(0.2)
+        skills = [self.ana.get(route("skills", skill["name"])) for skill in self.ana.items("/skills")]
+        written = [skill for skill in skills if skill["provenance"]["writer"] == "review"]
+        if skills and not written:
+            raise DidNotHold("Ana's agent saved a skill itself, which left the review nothing to write.")
+        _require(written, f"The review saved no skill (its outcome: {ended[0]['outcome']}).")
+        self._skill = skill = written[0]
+        _require(skill["scope"] == "private", "The skill is not private.")
+        self.narrator.line(f"{skill['name']}: {skill['description']}")
+        return "The skill passed the gate. It is signed, and private to Ana."
+
+    def _stay_private(self) -> str:
+        _require(self._hidden_from(self.ben), "Ben can see Ana's skill.")
+        _require(_not_found(self.ben, route("sessions", self._session)), "Ben can see Ana's session.")
+        return "To Ben, neither the skill nor Ana's session exists."
+
+    def _share(self) -> str:
+        evidence = [result["seq"] for result in self._of_type("tool_result")][-10:]
+        proposal = self.ana.post(self._path("share"), note="We need this every week.", events=evidence)
+        self._proposal = route("proposals", proposal["id"])
+        _require(proposal["state"] == "pending", f"The proposal is {proposal['state']}, not pending.")
+        _require(self._hidden_from(self.ben), "Ben can see the skill before anybody has approved it.")
+        return "The proposal waits for a reviewer. Ben still cannot see the skill."
+
+    def _promote(self) -> str:
+        proposal = self.admin.get(self._proposal)
+        source = proposal["provenance"]["observed"]["events"]["session"]
+        _require(proposal["digest"] == self._skill["digest"], "The proposal is not the skill that Ana has.")
+        _require(self._skill["name"] in proposal["diff"], "The diff does not show the skill.")
+        _require(source == self._session, "The provenance does not lead to Ana's session.")
+        self.narrator.proposal(proposal)
+        self.admin.post(f"{self._proposal}/approve", digest=proposal["digest"])
+        served = self.ben.get(self._path(), scope="team")
+        _require(served["digest"] == proposal["digest"], "The team got something other than was approved.")
+        return "The team has exactly the version that the admin read."
+
+    def _reuse(self) -> str:
+        self._ask("Ben", self.ben, task.BEN_ASKS, task.BENS_SALES)
+        _require(self._loaded(), "Ben's agent did not load the skill.")
+        total = task.BENS_SALES.total
+        verdict = (
+            "and got the right total," if self._wrote(self.ben, total) else "though it missed the total,"
+        )
+        return f"It loaded the approved version, {verdict} {total}."
+
+    def _revoke(self) -> str:
+        reason = "The till's format has changed."
+        self.narrator.speech("Admin", reason)
+        reach = self.admin.post(self._path("revoke"), reason=reason)
+        _require(self._session in reach["sessions"], "The revocation does not name Ben's session.")
+        _require(self._hidden_from(self.ben) and self._hidden_from(self.ana), "The skill is still served.")
+        return "It is withheld from everyone, Ana too. The revocation names Ben's session as one it reached."
+
+    def _refuse(self) -> str:
+        self._ask("Ben", self.ben, task.BEN_ASKS_AGAIN.format(self._skill["name"]))
+        _require(not self._loaded(), "Ben's agent loaded the revoked skill.")
+        refused = (r["failed"] and "revoked" in r["text"] for r in self._of_type("tool_result"))
+        _require(any(refused), "Ben's agent never asked for the skill, so it met no refusal.")
+        return "The catalog refused it, and said why."
+
+    def _ask(self, name: str, person: Client, text: str, sales: task.Sales | None = None) -> None:
+        """One turn in a new session."""
+        self.narrator.speech(name, text)
+        self._session, self._events = person.post("/sessions")["id"], []
+        if sales:
+            person.request(
+                "PUT", route("sessions", self._session, "files", task.EXPORT), content=sales.export
+            )
+        turn = Turn(person, self._session, text)
+        for event in turn.events():
+            self._events.append(event)
+            self.narrator.event(event)
+            if event["type"] == "approval_requested":
+                turn.decide(event["call"], approve=False, reason="The demo approves no risky command.")
+        ended = self._events[-1]
+        _require(ended["outcome"] == "finished", f"The turn ended as {ended['outcome']}. {ended['reason']}")
+
+    def _wrote(self, person: Client, total: Decimal) -> bool:
+        command = f"cat /workspace/{task.ANSWER}"
+        written = person.post(route("sessions", self._session, "exec"), command=command)["stdout"]
+        number = re.search(r"\d{1,9}([.,]\d+)?", written)
+        return bool(number and round(Decimal(number[0].replace(",", ".")), 2) == total)
+
+    def _of_type(self, kind: str) -> list[Json]:
+        return [event for event in self._events if event["type"] == kind]
+
+    def _loaded(self) -> bool:
+        return any(result["loaded"] == self._skill["digest"] for result in self._of_type("tool_result"))
+
+    def _hidden_from(self, person: Client) -> bool:
+        listed = {skill["digest"] for skill in person.items("/skills")}
+        return self._skill["digest"] not in listed and _not_found(person, self._path())
+
+    def _path(self, *action: str) -> str:
+        return route("skills", self._skill["name"], *action)
+
+
+def _not_found(person: Client, path: str) -> bool:
+    try:
+        person.get(path)
+    except NotFound:
+        return True
+    return False
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise DidNotHold(otherwise)
