@@ -1,0 +1,77 @@
+import json
+import socket
+
+import pytest
+
+from controller.client import checked_url
+from controller.errors import Invalid
+
+SERVER = {"fastapi", "uvicorn", "sqlalchemy", "openai", "docker", "rq", "redis"}
+CLIENT = {"cli", "client", "errors", "home", "login"}
+
+
+@pytest.fixture
+def nowhere():
+    """A URL whose port is taken, but where nothing listens."""
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{taken.getsockname()[1]}"
+
+
+def test_a_local_serve_needs_no_login(hermetic, bubblewrap):
+    server = hermetic.terminal(None, "serve", "--port", "0", HERMETIC_SANDBOX__BACKEND="bubblewrap")
+    server.expect("Hermetic is serving at")
+    assert hermetic.ok(None, "users", "list") == "NAME   ROLE\nadmin  admin\n"
+    assert "No model is configured" in hermetic.fails(None, "run", "Hello.")
+    server.press_ctrl_c()
+    assert server.wait() == 0
+
+
+def test_a_login_is_checked_then_saved_for_its_url_alone(hermetic, team, nowhere):
+    token = hermetic.ok(team.admin, "users", "add", "ana", "--role", "reviewer")
+    assert "not valid" in hermetic.fails(None, "login", team.url, typed="wrong\n")
+    assert not hermetic.home.exists()
+    assert "as ana (reviewer)" in hermetic.ok(None, "login", f"{team.url}/", typed=token)
+    proxied = {"HTTP_PROXY": nowhere, "http_proxy": nowhere, "NO_PROXY": "", "no_proxy": ""}
+    assert json.loads(hermetic.ok(None, "memory", "list", "--json", **proxied)) == []
+    assert f"no token for {nowhere}" in hermetic.fails(None, "memory", "list", HERMETIC_URL=nowhere)
+
+
+def test_a_typed_token_is_hidden(hermetic, team, ana):
+    terminal = hermetic.terminal(None, "login", team.url)
+    terminal.expect("Token for")
+    terminal.type(f"{ana.token}\n")
+    assert terminal.wait() == 0
+    assert ana.token not in terminal.screen
+
+
+def test_each_failure_is_one_line(hermetic, nowhere, model):
+    def failure(url, token="token"):
+        return hermetic.fails(None, "skills", "list", HERMETIC_URL=url, HERMETIC_TOKEN=token)
+
+    assert f"Cannot reach {nowhere}" in failure(nowhere)
+    assert "HERMETIC_URL is not" in failure("localhost:8420")
+    assert "not a token" in failure(nowhere, "sécret\nkey")
+    assert "Check the URL" in failure(model.base_url)
+    assert "hermetic skills revoke --help" in hermetic.fails(None, "skills", "revoke", "build")
+
+
+@pytest.mark.parametrize(
+    "url", ["", "http://", "ftp://a", "http://a:x", "http://a:99999", "http://u:p@a", "http://a..b"]
+)
+def test_a_bad_url_is_refused(url):
+    with pytest.raises(Invalid):
+        checked_url(url)
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["run", "Hello."]])
+def test_a_client_command_imports_nothing_of_the_server(hermetic, nowhere, arguments):
+    variables = {"HERMETIC_URL": nowhere, "HERMETIC_TOKEN": "token", "PYTHONPROFILEIMPORTTIME": "1"}
+    lines = hermetic(None, *arguments, **variables).stderr.splitlines()
+    modules = [line.rpartition("|")[2].strip().split(".") for line in lines if line.startswith("import time")]
+    assert {parts[1] for parts in modules if parts[0] == "controller" and parts[1:]} == CLIENT
+    assert not SERVER & {parts[0] for parts in modules}
+
+
+def test_the_version(hermetic):
+    assert hermetic.ok(None, "--version").startswith("hermetic 0.")

@@ -1,0 +1,57 @@
+import json
+
+from controller.demo.scripted import call
+from tests.support.team import create_skill, sh
+
+
+def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
+    chat = ana.session()
+    chat.do(sh("echo it-worked"), create_skill("build", "Run make.\u200b"))
+    proof = str(chat.events("tool_result")[0]["seq"])
+    inspected = hermetic.ok(ana, "skills", "inspect", "build")
+    assert "| Run make.<U+200B>" in inspected
+    assert "the agent of ana" in inspected
+    shared = hermetic.ok(ana, "skills", "share", "build", "--note", "Trust\x1b[8m me", "--event", proof)
+    (proposal,) = json.loads(hermetic.ok(team.admin, "proposals", "list", "--json"))
+    assert proposal["id"] in shared
+
+    assert "digest" in hermetic.fails(team.admin, "proposals", "approve", proposal["id"], "--digest", "other")
+    printed = hermetic.ok(team.admin, "proposals", "approve", proposal["id"])
+    for part in ("+Run make.<U+200B>", chat.id, "Trust<U+001B>[8m me", "| it-worked", proposal["digest"]):
+        assert part in printed
+    ben = team.user("ben")
+    assert hermetic.ok(ben, "skills", "list").splitlines()[1].startswith("build  team")
+
+    ben.do(call("skill_view", name="build"), create_skill("deploy"))
+    assert "deploy" in hermetic.ok(team.admin, "skills", "revoke", "build", "--reason", "Wrong.")
+    digest, _, name = hermetic.ok(ben, "skills", "quarantine").splitlines()[1].split()
+    hermetic.ok(ben, "skills", "release", digest)
+    assert ben.skills() == {(name, "private")}
+    hermetic.ok(ben, "skills", "delete", name)
+    assert ben.skills() == set()
+
+
+def test_a_terminal_is_asked_before_an_approval(hermetic, team, ana):
+    ana.do(create_skill("build"))
+    proposal = ana.share("build")["id"]
+    for answer, status, state in (("", 1, "pending"), ("y", 0, "promoted")):
+        terminal = hermetic.terminal(team.admin, "proposals", "approve", proposal)
+        terminal.expect("+Run make.")
+        terminal.expect("[y/N]")
+        terminal.type(f"{answer}\n")
+        assert terminal.wait() == status
+        assert ana.ok("GET", f"/proposals/{proposal}")["state"] == state
+
+
+def test_the_author_sees_why_it_was_rejected(hermetic, team, ana):
+    ana.do(create_skill("build"))
+    proposal = ana.share("build")["id"]
+    hermetic.ok(team.admin, "proposals", "reject", proposal, "--reason", "Too vague.")
+    assert "reject by admin\n  | Too vague." in hermetic.ok(ana, "proposals", "show", proposal)
+
+
+def test_a_name_cannot_reach_another_route(hermetic, ana):
+    ana.do(create_skill("build"))
+    assert "no skill named 'build?x'" in hermetic.fails(ana, "skills", "delete", "build?x")
+    assert "not a name" in hermetic.fails(ana, "skills", "delete", "../skills/build")
+    assert ana.skills() == {("build", "private")}
