@@ -13,7 +13,7 @@ from controller.library.gate import Gate
 from controller.library.ledger import Ledger
 from controller.library.proposals import Proposals
 from controller.library.recall import Recall
-from controller.llm import Model
+from controller.llm import Offers
 from controller.sandboxes import choose_backend
 from controller.sessions.store import Sessions
 from controller.settings import Settings
@@ -46,8 +46,9 @@ class Service:
 
     def resources(self) -> Resources:
         """For a worker. The API never calls a model."""
-        model = Model(self.settings.model) if self.settings.model.name else None
-        return Resources(self.settings, self.accounts, self.fleet, self.library, self.gate, model)
+        return Resources(
+            self.settings, self.accounts, self.fleet, self.library, self.gate, Offers(self.settings)
+        )
 
     def close(self) -> None:
         self.fleet.close()

@@ -7,21 +7,25 @@ the same executor, which answers with the first run's result. If that executor i
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from controller.accounts import Actor
+from controller.agent.repeats import count_repeats
 from controller.agent.resources import Resources
 from controller.agent.risk import assess
 from controller.agent.tools import Bench, Outcome, Tool, Toolbox
 from controller.errors import HermeticError
-from controller.sandboxes import CommandResult, Sandbox, SandboxLost
+from controller.sandboxes import CommandResult, FileError, Sandbox, SandboxLost
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
 from controller.sessions.state import OpenCall, OpenExec
+from controller.text import shorten
 
 UNKNOWN = "Outcome unknown: {}. It was not run again. Check what it did before you repeat it."
 RESTARTED = "The sandbox was restarted. Its files are intact, but its processes and shell state are gone."
 CUT_OFF = "Not run: your reply was cut off at its length limit. Do less in one call."
+NOBODY = "Not run: it {}, and nobody is here to approve that. Find a safe way, or report it."
+REPEATING = "\n[Warning: you have repeated this {} times. Try something else, or the turn will be stopped.]"
 INTERRUPTED = "Not run: the user interrupted."
 
 
@@ -40,6 +44,9 @@ class Calls:
         except HermeticError as error:
             outcome = Outcome(f"Error: {error}", failed=True)
         if outcome:
+            repeats = count_repeats([*self.lease.state.answered, call.call])
+            if 0 < self.resources.settings.agent.repeat_warning <= repeats:
+                outcome = replace(outcome, text=outcome.text + REPEATING.format(repeats))
             self.lease.append(e.ToolResult(call=call.key, name=call.call.name, **asdict(outcome)))
 
     def run_exec(self, command: OpenExec) -> None:
@@ -64,20 +71,24 @@ class Calls:
             return Outcome(INTERRUPTED, failed=True)
         elif call.decision and not call.decision.approved:
             return Outcome(f"Not run: denied. {call.decision.reason} Do not work around this.", failed=True)
-        elif not call.decision and self._asks(call, tool):
+        elif not call.decision and (request := self._approval_needed(call, tool)):
+            if self.lease.state.unattended:
+                return Outcome(NOBODY.format(request.risk), failed=True)
+            self.lease.append(request)
             return None
         started = e.ToolStarted(call=call.key, name=call.call.name, arguments=call.call.arguments)
         with self._sandbox(call, started) if tool.sandboxed else nullcontext() as sandbox:
             if not call.started:
                 self.lease.append(started)
-            return tool.run(Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox))
+            bench = Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox)
+            outcome = tool.run(bench)
+            return _fit(outcome, bench) if sandbox else outcome
 
-    def _asks(self, call: OpenCall, tool: Tool) -> bool:
+    def _approval_needed(self, call: OpenCall, tool: Tool) -> e.ApprovalRequested | None:
         command = None if self.lease.state.yolo else tool.command_to_assess()
         if command and (risk := assess(command)):
-            self.lease.append(e.ApprovalRequested(call=call.key, command=command, risk=risk))
-            return True
-        return False
+            return e.ApprovalRequested(call=call.key, command=command, risk=risk)
+        return None
 
     def _exec(self, command: OpenExec) -> CommandResult:
         request = command.request
@@ -119,6 +130,18 @@ class Calls:
         stopped = threading.Event()
         stopped.set()
         return stopped
+
+
+def _fit(outcome: Outcome, bench: Bench) -> Outcome:
+    if len(outcome.text) <= bench.max_chars:
+        return outcome
+    path = bench.spill_path("txt")
+    try:
+        bench.sandbox.write_file(path, [outcome.text.encode()])
+        remark = f"[all of it is in {path}: page it with read_file]"
+    except FileError as error:
+        remark = f"[the rest could not be saved: {error}]"
+    return replace(outcome, text=f"{shorten(outcome.text, bench.max_chars - 200)}\n{remark}")
 
 
 def _lost(error: SandboxLost, started: bool) -> str:

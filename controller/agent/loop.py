@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
+from controller.agent.asking import Asking
 from controller.agent.calls import Calls
+from controller.agent.context import load_skill, read_workspace_notes
 from controller.agent.prompt import Prompt
-from controller.agent.resources import NO_MODEL, Resources
+from controller.agent.repeats import count_repeats
+from controller.agent.reset import reset_reason
+from controller.agent.resources import Resources
 from controller.agent.tools import Toolbox
-from controller.clock import now
 from controller.llm import Interrupted, ModelError
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
-
-SUM_UP = "[You have used all the steps for this request. Call no more tools. Sum up where the work stands.]"
 
 Step = Callable[[], None]
 
@@ -31,12 +34,13 @@ class Role:
 
 class Loop:
     def __init__(self, resources: Resources, role: Role, lease: Lease) -> None:
-        actor = resources.accounts.actor(lease.user_id)
         self._resources = resources
         self._role = role
         self._lease = lease
-        self._prompt = Prompt(resources, actor, role.instructions)
-        self._calls = Calls(resources, actor, lease, role.toolbox)
+        self._actor = resources.accounts.actor(lease.user_id)
+        self._prompt = Prompt(resources, self._actor, role.instructions)
+        self._asking = Asking(resources.offers, lease, self._prompt, role.toolbox)
+        self._calls = Calls(resources, self._actor, lease, role.toolbox)
 
     def run(self, seconds: float) -> bool:
         """Take steps until there is none to take or the time is up. Returns whether work remains."""
@@ -45,11 +49,15 @@ class Loop:
             self._lease.take_mail()
             if (step := self._next_step()) is None:
                 return False
-            step()
+            try:
+                with suppress(Interrupted):  # the interrupt is in the inbox, for the next round to take
+                    step()
+            except ModelError as error:
+                self.abort("failed", str(error))
             if time.monotonic() > deadline:
                 return True
 
-    def fail(self, reason: str) -> None:
+    def abort(self, outcome: Literal["stopped", "failed"], reason: str) -> None:
         """Close all that is open, so that the conversation stays valid and the next message can start."""
         state = self._lease.state
         results: list[e.Event] = [
@@ -59,58 +67,46 @@ class Loop:
         if results:
             self._lease.append(*results)
         if state.in_turn:
-            self._end(e.TurnEnded(outcome="failed", reason=reason))
+            self._end(e.TurnEnded(outcome=outcome, reason=reason))
 
     def _next_step(self) -> Step | None:
-        state = self._lease.state
-        if state.execs and not (state.calls and state.calls[0].started):
+        state, settings = self._lease.state, self._resources.settings
+        if state.calls and state.calls[0].started:
+            return partial(self._calls.run_call, state.calls[0])
+        if state.execs:
             return partial(self._calls.run_exec, state.execs[0])
         if state.status != "running":
             return None
+        if 0 < settings.agent.repeat_limit <= (repeats := count_repeats(state.answered)):
+            reason = f"Stopped: the same {state.answered[-1].name} call was repeated {repeats} times."
+            return partial(self.abort, "stopped", reason)
         if state.calls:
             return partial(self._calls.run_call, state.calls[0])
         if state.interrupted:
             return partial(self._end, e.TurnEnded(outcome="interrupted"))
-        if state.unanswered:
-            return self._ask_model
-        if state.model_calls > self._role.max_steps:
-            reason = f"It reached the limit of {self._role.max_steps} steps for one request."
-            return partial(self._end, e.TurnEnded(outcome="stopped", reason=reason))
-        return partial(self._end, e.TurnEnded(outcome="finished"))
+        if not state.unanswered:
+            outcome: Literal["stopped", "finished"] = "stopped" if state.stopping else "finished"
+            return partial(self._end, e.TurnEnded(outcome=outcome, reason=state.stopping))
+        if state.pause and (why := reset_reason(settings.session_reset, *state.pause)):
+            return partial(self._lease.append, e.ContextReset(reason=why))
+        if state.context is None:
+            return self._freeze_context
+        if state.skills_wanted:
+            return lambda: self._lease.append(
+                load_skill(self._resources, self._actor, state.skills_wanted[0])
+            )
+        return self._ask_model
+
+    def _freeze_context(self) -> None:
+        notes = read_workspace_notes(self._resources, self._lease) if self._lease.state.has_files else None
+        self._lease.append(*filter(None, [notes]), self._prompt.freeze())
 
     def _ask_model(self) -> None:
-        lease, model = self._lease, self._resources.model
-        if model is None:
-            return self.fail(NO_MODEL)
-        if self._role.toolbox.sandboxed and not lease.state.model_calls:
-            self._resources.fleet.prepare(lease.session_id)
-        if lease.state.context is None:
-            lease.append(self._prompt.freeze())
-        last = lease.state.model_calls >= self._role.max_steps
-        messages = self._prompt.messages(lease.state) + [{"role": "user", "content": SUM_UP}] * last
-        began = now()
-        try:
-            reply = model.complete(
-                messages,
-                self._role.toolbox.schemas,
-                on_text=lambda text: lease.tell(type="text", text=text),
-                on_retry=lambda reason: lease.tell(type="retry", text=reason),
-                stop=lease.stop,
-            )
-        except Interrupted:
-            return None  # the interrupt is in the inbox
-        except ModelError as error:
-            return self.fail(str(error))
-        calls = () if last else reply.calls
-        return lease.append(
-            e.ModelCall(
-                model=model.name,
-                finish_reason=reply.finish_reason,
-                usage=reply.usage,
-                milliseconds=now() - began,
-            ),
-            e.AssistantMessage(text=reply.text, calls=calls, extra=reply.extra, cut_off=reply.cut_off),
-        )
+        steps, limit = self._lease.state.model_calls, self._role.max_steps
+        if self._role.toolbox.sandboxed and not steps:
+            self._resources.fleet.prepare(self._lease.session_id)
+        stopping = f"The limit of {limit} steps for one request is reached." if steps >= limit else None
+        self._lease.append(*self._asking.ask(stopping))
 
     def _end(self, ended: e.TurnEnded) -> None:
         self._role.end_turn(self._lease, ended)

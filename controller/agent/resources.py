@@ -6,9 +6,10 @@ from controller.accounts import Accounts
 from controller.fleet import Fleet
 from controller.library.catalog import Library
 from controller.library.gate import Gate
-from controller.llm import Model
+from controller.llm import Offers
 from controller.settings import Settings
 
+MAX_RESULT_CHARS = 50_000
 NO_MODEL = (
     "No model is configured. Set HERMETIC_MODEL__NAME, and HERMETIC_MODEL__BASE_URL or "
     "HERMETIC_MODEL__API_KEY, then restart the service."
@@ -22,4 +23,9 @@ class Resources:
     fleet: Fleet
     library: Library
     gate: Gate
-    model: Model | None
+    offers: Offers
+
+    def max_result_chars(self, model: str | None) -> int:
+        """About a sixth of the model's window, at most."""
+        windows = [offer.settings.context_length for offer in self.offers.chain(model)[:1]]
+        return min([MAX_RESULT_CHARS, *(window * 6 // 10 for window in windows)])

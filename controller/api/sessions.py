@@ -4,8 +4,9 @@ from pydantic import Field
 from controller.agent.resources import NO_MODEL
 from controller.api.parameters import Body, Caller, Paged, TheService
 from controller.database import Page
-from controller.errors import OperatorError
+from controller.errors import Invalid, OperatorError
 from controller.ids import new_id
+from controller.service import Service
 from controller.sessions import events as e
 from controller.sessions.store import Session
 
@@ -17,11 +18,13 @@ router = APIRouter(prefix="/sessions", tags=["sessions"])
 class NewSession(Body):
     title: str | None = Field(None, max_length=200)
     yolo: bool = False
+    model: str | None = Field(None, max_length=200)
     profile: str = Field("default", max_length=200)
 
 
 class SessionChange(Body):
-    yolo: bool
+    yolo: bool | None = None
+    model: str | None = Field(None, max_length=200)
 
 
 class NewMessage(Body):
@@ -42,7 +45,11 @@ class Decision(Body):
 def create_session(service: TheService, actor: Caller, body: NewSession | None = None) -> Session:
     body = body or NewSession()
     service.fleet.check_profile(body.profile)
-    return service.sessions.create(actor, title=body.title or "", yolo=body.yolo, profile=body.profile)
+    _check_model(service, body.model)
+    session = service.sessions.create(actor, title=body.title or "", yolo=body.yolo, profile=body.profile)
+    return (
+        service.sessions.post(actor, session.id, e.ModelChosen(model=body.model)) if body.model else session
+    )
 
 
 @router.get("")
@@ -59,7 +66,12 @@ def get_session(service: TheService, actor: Caller, session_id: str) -> Session:
 
 @router.patch("/{session_id}")
 def change_session(service: TheService, actor: Caller, session_id: str, body: SessionChange) -> Session:
-    return service.sessions.post(actor, session_id, e.YoloChanged(yolo=body.yolo))
+    _check_model(service, body.model)
+    if body.model:
+        service.sessions.post(actor, session_id, e.ModelChosen(model=body.model))
+    if body.yolo is not None:
+        service.sessions.post(actor, session_id, e.YoloChanged(yolo=body.yolo))
+    return service.sessions.get(actor, session_id)
 
 
 @router.delete("/{session_id}", status_code=204)
@@ -88,3 +100,8 @@ def decide(service: TheService, actor: Caller, session_id: str, call: str, body:
     """Answer the `approval` that a waiting session shows."""
     decision = e.ApprovalDecided(call=call, approved=body.approve, reason=body.reason)
     return service.sessions.post(actor, session_id, decision)
+
+
+def _check_model(service: Service, name: str | None) -> None:
+    if name and name not in (offered := service.settings.offered_models()):
+        raise Invalid(f"That model is not offered here. The models are: {', '.join(offered) or 'none'}.")

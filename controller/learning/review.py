@@ -7,12 +7,13 @@ from controller.agent.prompt import read_prompt
 from controller.agent.tools import Toolbox
 from controller.bus import Jobs
 from controller.ids import new_id
-from controller.learning.trajectory import render_trajectory
 from controller.sessions import events as e
 from controller.sessions.inbox import post
 from controller.sessions.lease import Lease
 from controller.sessions.store import add_session
+from controller.sessions.transcript import transcribe
 from controller.settings import Settings
+from controller.text import shorten
 
 MAX_STEPS = 12
 MAX_TRAJECTORY_CHARS = 100_000
@@ -22,7 +23,8 @@ class Reviews:
     def __init__(self, settings: Settings, jobs: Jobs, toolbox: Toolbox) -> None:
         self._interval = settings.skills.creation_nudge_interval
         # At worst two characters make a token, which leaves half of the window for the reviewer's work.
-        self._max_chars = min(MAX_TRAJECTORY_CHARS, settings.model.context_length)
+        reviewer = settings.models.get(settings.agent.cheap_model or "", settings.model)
+        self._max_chars = min(MAX_TRAJECTORY_CHARS, reviewer.context_length)
         self._jobs = jobs
         self.role = Role(read_prompt("controller.learning", "reviewer"), toolbox, MAX_STEPS, self._report)
 
@@ -35,7 +37,7 @@ class Reviews:
         unreviewed = (message for message in state.conversation if message.seq > state.reviewed_through)
         briefing = (
             e.ReviewBriefed(observed=state.observed(first=state.reviewed_through + 1)),
-            e.UserMessage(id=new_id(), text=render_trajectory(unreviewed, self._max_chars)),
+            e.UserMessage(id=new_id(), text=shorten("\n\n".join(transcribe(unreviewed)), self._max_chars)),
         )
 
         def start(connection: Connection) -> None:

@@ -1,6 +1,5 @@
 """A revision is an immutable file tree, named by a digest of every path, byte and executable bit."""
 
-import difflib
 import hashlib
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -9,12 +8,11 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from controller.errors import Invalid, TooLarge
+from controller.text import diff_text
 
 MAX_FILES = 512
 MAX_BYTES = 20 << 20
 MAX_PATH_BYTES = 255
-# Matching lines takes quadratic time at worst, so longer files are shown as wholly replaced.
-MAX_MATCHED_LINES = 2000
 
 
 @dataclass(frozen=True)
@@ -83,14 +81,4 @@ def _diff_file(path: str, old: File | None, new: File | None) -> Iterator[str]:
     if before is None or after is None:
         yield f"Binary file, {len(old.data) if old else 0} -> {len(new.data) if new else 0} bytes\n"
         return
-    a, b = _lines(before), _lines(after)
-    if max(len(a), len(b)) > MAX_MATCHED_LINES:
-        yield f"@@ -1,{len(a)} +1,{len(b)} @@\n"
-        yield from [f"-{line}" for line in a] + [f"+{line}" for line in b]
-    else:
-        yield from list(difflib.unified_diff(a, b))[2:]
-
-
-def _lines(text: str) -> list[str]:
-    *whole, rest = text.split("\n")
-    return [f"{line}\n" for line in whole] + [f"{rest}\n\\ No newline at end of file\n"] * bool(rest)
+    yield diff_text(before, after)

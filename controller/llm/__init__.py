@@ -6,6 +6,17 @@ bounded and never double text or calls. The API key goes to the configured endpo
 
 from controller.llm.failures import ContextOverflow, Interrupted, ModelError
 from controller.llm.model import Model
+from controller.llm.offers import Offer, Offers
 from controller.llm.reply import Reply, ToolCall, Usage
 
-__all__ = ["ContextOverflow", "Interrupted", "Model", "ModelError", "Reply", "ToolCall", "Usage"]
+__all__ = [
+    "ContextOverflow",
+    "Interrupted",
+    "Model",
+    "ModelError",
+    "Offer",
+    "Offers",
+    "Reply",
+    "ToolCall",
+    "Usage",
+]

@@ -44,6 +44,56 @@ class ContextFrozen(Frozen):
     memory: tuple[str, ...]
 
 
+class WorkspaceNotes(Frozen):
+    """A workspace's AGENTS.md, which is untrusted."""
+
+    type: Literal["workspace_notes"] = "workspace_notes"
+    path: str
+    text: str
+    truncated: bool
+
+
+class Compacted(Frozen):
+    """Narrows what the model is shown, up to the messages with these numbers."""
+
+    type: Literal["compacted"] = "compacted"
+    summarised_through: int
+    summary: str
+    cleared_through: int
+
+
+class ContextReset(Frozen):
+    """The model is shown nothing from before this turn."""
+
+    type: Literal["context_reset"] = "context_reset"
+    reason: str
+
+
+class ModelChosen(Frozen):
+    type: Literal["model_chosen"] = "model_chosen"
+    model: str
+
+
+class Unattended(Frozen):
+    """Nobody is there to approve anything in the turn that follows."""
+
+    type: Literal["unattended"] = "unattended"
+    schedule: str
+
+
+class SkillRequested(Frozen):
+    type: Literal["skill_requested"] = "skill_requested"
+    name: str
+
+
+class SkillLoaded(Frozen):
+    type: Literal["skill_loaded"] = "skill_loaded"
+    name: str
+    digest: str | None
+    """None if it could not be loaded. Then the text says why."""
+    text: str
+
+
 class UserMessage(Frozen):
     type: Literal["user_message"] = "user_message"
     id: str
@@ -62,7 +112,10 @@ class ModelCall(Frozen):
     model: str
     finish_reason: str
     usage: Usage
+    cost: float
     milliseconds: int
+    purpose: Literal["step", "summary"] = "step"
+    request_bytes: int = 0
 
 
 class AssistantMessage(Frozen):
@@ -71,6 +124,8 @@ class AssistantMessage(Frozen):
     calls: tuple[ToolCall, ...] = ()
     extra: dict[str, Any] = Field(default_factory=dict)
     cut_off: bool = False
+    stopping: str = ""
+    """Why the model was told to sum up, if it was."""
 
 
 class ApprovalRequested(Frozen):
@@ -198,6 +253,13 @@ class ReviewFinished(Frozen):
 
 Event = Annotated[
     ContextFrozen
+    | WorkspaceNotes
+    | Compacted
+    | ContextReset
+    | ModelChosen
+    | Unattended
+    | SkillRequested
+    | SkillLoaded
     | UserMessage
     | Notice
     | ModelCall

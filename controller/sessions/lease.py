@@ -15,6 +15,7 @@ from controller.sessions.chain import link, read_entries
 from controller.sessions.inbox import STARTS_WORK
 from controller.sessions.state import SessionState
 from controller.sessions.tables import events, inbox, loads, sessions
+from controller.sessions.usage import record_usage
 
 _held = update(sessions).where(
     sessions.c.id == bindparam("session"), sessions.c.lease_epoch == bindparam("epoch")
@@ -57,7 +58,7 @@ class Lease:
 
     def append(self, *new: e.Event, also: Callable[[Connection], object] | None = None) -> None:
         """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
-        rows, loaded = [], set(self.state.loaded)
+        rows, loaded = [], set(self.state.witness.loaded)
         for event in new:
             entry, row = link(self.session_id, self.state.seq + 1, self.state.head, event)
             self.state.apply(entry)
@@ -70,8 +71,11 @@ class Lease:
                 raise LeaseLost
             self._mail = mail
             connection.execute(_insert, rows)
-            for digest in self.state.loaded - loaded:
+            for digest in self.state.witness.loaded - loaded:
                 connection.execute(insert(loads), {"digest": digest, "session_id": self.session_id})
+            for event in new:
+                if isinstance(event, e.ModelCall):
+                    record_usage(connection, self.user_id, self.parent_id or self.session_id, event)
             if also:
                 also(connection)
             if mail and status != "running":

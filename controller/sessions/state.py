@@ -6,6 +6,8 @@ from typing import Literal
 from controller.llm import ToolCall
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
+from controller.sessions.conversation import Message, Window, position_after
+from controller.sessions.witness import Witness
 
 Status = Literal["idle", "running", "waiting", "paused"]
 
@@ -31,43 +33,45 @@ class OpenExec:
     boot_id: str | None = None
 
 
-@dataclass(frozen=True)
-class Message:
-    """One item of the conversation that the model is shown."""
-
-    seq: int
-    event: e.UserMessage | e.Notice | e.AssistantMessage | e.ToolResult
-    answers: ToolCall | None = None
-
-
 @dataclass
 class SessionState:
     session_id: str
     seq: int = 0
     head: str = ""
-    context: e.ContextFrozen | None = None
-    conversation: list[Message] = field(default_factory=list)
-    calls: list[OpenCall] = field(default_factory=list)
-    execs: list[OpenExec] = field(default_factory=list)
-    boot_id: str | None = None
+    witness: Witness = field(default_factory=Witness)
+
     yolo: bool = False
+    model: str | None = None
+    boot_id: str | None = None
+    has_files: bool = False
+
+    context: e.ContextFrozen | None = None
+    notes: e.WorkspaceNotes | None = None
+    conversation: list[Message] = field(default_factory=list)
+    window: Window = field(default_factory=Window)
+    last_step: e.ModelCall | None = None
+
     in_turn: bool = False
+    turn_start: int = 0
+    pause: tuple[int, int] | None = None
+    """When the last turn ended and this one began, until this one first asks the model."""
+    unattended: bool = False
     unanswered: bool = False
+    stopping: str = ""
     interrupted: bool = False
     model_calls: int = 0
-    """Since the user last spoke."""
+    """Since the user last spoke, as is `answered`."""
+    answered: list[ToolCall] = field(default_factory=list)
+    calls: list[OpenCall] = field(default_factory=list)
+    execs: list[OpenExec] = field(default_factory=list)
+    skills_wanted: list[str] = field(default_factory=list)
+
     unreviewed_calls: int = 0
     reviewed_through: int = 0
-    loaded: set[str] = field(default_factory=set)
-    shown: set[str] = field(default_factory=set)
-    """Every revision that has text in the prompt or the conversation."""
+
+    _idle_since: int | None = None
     # A provider accepts nothing between a call and its result, so other messages wait here.
     _deferred: list[Message] = field(default_factory=list)
-    _briefing: e.Observed | None = None
-    _models: set[str] = field(default_factory=set)
-    _images: set[str] = field(default_factory=set)
-    _outside: list[str] = field(default_factory=list)
-    _ever_yolo: bool = False
 
     @property
     def waiting(self) -> bool:
@@ -81,74 +85,79 @@ class SessionState:
         return "waiting" if self.waiting and not self.interrupted else "running"
 
     def observed(self, first: int = 1) -> e.Observed:
-        span = e.Span(session=self.session_id, first=first, last=self.seq, hash=self.head)
-        memory = self.context.memory if self.context else ()
-        briefing = self._briefing
-        return e.Observed(
-            events=briefing.events if briefing else span,
-            review=span if briefing else None,
-            models=tuple(sorted(self._models)),
-            images=tuple(sorted(self._images)),
-            yolo=self._ever_yolo,
-            context=tuple(sorted({*self.loaded, *memory, *(briefing.context if briefing else ())})),
-            outside=tuple(self._outside),
+        return self.witness.testify(
+            e.Span(session=self.session_id, first=first, last=self.seq, hash=self.head)
         )
 
     def apply(self, entry: Entry) -> None:
         self.seq, self.head = entry.seq, entry.hash
         if entry.event:
-            self._follow_turn(entry.seq, entry.event)
-            self._follow_execs(entry.event)
-            self._observe(entry.seq, entry.event)
+            self._follow_turn(entry.event, entry.at)
+            self._follow_work(entry.event)
+            self._follow_setting(entry.event)
+            self.witness.see(entry.seq, entry.event)
             # An interrupt lasts until all that it was aimed at has ended.
             self.interrupted &= self.in_turn or bool(self.execs)
 
-    def _follow_turn(self, seq: int, event: e.Event) -> None:
+    def _follow_turn(self, event: e.Event, at: int) -> None:
         match event:
-            case e.ContextFrozen():
-                self.context = event
-                self.shown.update(event.skills, event.memory)
             case e.UserMessage():
                 if self.waiting:
-                    reason = "The user sent a message instead."
-                    first = self.calls[0]
+                    first, reason = self.calls[0], "The user sent a message instead."
                     first.decision = e.ApprovalDecided(call=first.key, approved=False, reason=reason)
-                self._say(Message(seq, event))
+                if not self.in_turn:
+                    self.turn_start = len(self.conversation)
+                    self.pause = (self._idle_since, at) if self._idle_since else None
+                self._say(Message(self.seq, event))
                 self.in_turn = self.unanswered = True
-                self.model_calls = 0
+                self.model_calls, self.answered = 0, []
             case e.Notice():
-                self._say(Message(seq, event))
+                self._say(Message(self.seq, event))
+            case e.SkillRequested():
+                self.skills_wanted.append(event.name)
+            case e.SkillLoaded():
+                self.skills_wanted.remove(event.name)
+                self._say(Message(self.seq, event))
+            case e.ModelCall(purpose="step"):
+                self.last_step, self.pause = event, None
             case e.AssistantMessage():
-                self.conversation.append(Message(seq, event))
-                self.calls = [OpenCall(f"{seq}-{n}", c, event.cut_off) for n, c in enumerate(event.calls)]
-                self.unanswered = bool(event.calls)
+                self.conversation.append(
+                    Message(self.seq, event, model=self.last_step.model if self.last_step else None)
+                )
+                self.calls = [
+                    OpenCall(f"{self.seq}-{n}", c, event.cut_off) for n, c in enumerate(event.calls)
+                ]
+                self.unanswered, self.stopping = bool(event.calls), event.stopping
                 self.model_calls += 1
+            case e.ToolResult():
+                call = self.calls.pop(0).call
+                self.conversation.append(Message(self.seq, event, call))
+                self.answered.append(call)
+                self.unreviewed_calls += 1
+                if not self.calls:
+                    self.conversation += self._deferred
+                    self._deferred = []
+            case e.Interrupted():
+                self.interrupted = True
+            case e.TurnEnded():
+                self.in_turn = self.unanswered = self.unattended = False
+                self.skills_wanted, self._idle_since = [], at
+
+    def _say(self, message: Message) -> None:
+        (self._deferred if self.calls else self.conversation).append(message)
+
+    def _follow_work(self, event: e.Event) -> None:
+        match event:
             case e.ApprovalRequested():
                 self.calls[0].asked = True
             case e.ApprovalDecided() if self.waiting and self.calls[0].key == event.call:
                 self.calls[0].decision = event
             case e.SandboxAttached():
-                self.boot_id = event.boot_id
+                self.boot_id, self.has_files = event.boot_id, True
+            case e.FileUploaded():
+                self.has_files = True
             case e.ToolStarted():
                 self.calls[0].started, self.calls[0].boot_id = True, self.boot_id
-            case e.ToolResult():
-                self.conversation.append(Message(seq, event, self.calls.pop(0).call))
-                self.shown.update(event.shows)
-                if not self.calls:
-                    self.conversation += self._deferred
-                    self._deferred = []
-            case e.YoloChanged():
-                self.yolo = event.yolo
-            case e.Interrupted():
-                self.interrupted = True
-            case e.TurnEnded():
-                self.in_turn = self.unanswered = False
-
-    def _say(self, message: Message) -> None:
-        (self._deferred if self.calls else self.conversation).append(message)
-
-    def _follow_execs(self, event: e.Event) -> None:
-        match event:
             case e.ExecRequested():
                 self.execs.append(OpenExec(event))
             case e.ExecStarted():
@@ -156,25 +165,25 @@ class SessionState:
             case e.ExecResult():
                 self.execs.pop(0)
 
-    def _observe(self, seq: int, event: e.Event) -> None:
+    def _follow_setting(self, event: e.Event) -> None:
         match event:
-            case e.ModelCall():
-                self._models.add(event.model)
-            case e.SandboxAttached():
-                self._images.add(event.image)
-            case e.FileUploaded():
-                self._outside.append(f"upload:{seq}")
             case e.YoloChanged():
-                self._ever_yolo |= event.yolo
-            case e.ToolResult():
-                self.unreviewed_calls += 1
-                if event.loaded:
-                    self.loaded.add(event.loaded)
+                self.yolo = event.yolo
+            case e.ModelChosen():
+                self.model = event.model
+            case e.Unattended():
+                self.unattended = True
+            case e.ContextFrozen():
+                self.context = event
+            case e.WorkspaceNotes():
+                self.notes = event
+            case e.Compacted():
+                first = position_after(self.conversation, event.summarised_through)
+                self.window = Window(
+                    first, event.summary, position_after(self.conversation, event.cleared_through)
+                )
+            case e.ContextReset():
+                self.window = Window(first=self.turn_start)
+                self.context = self.notes = self.pause = None
             case e.ReviewStarted():
                 self.unreviewed_calls, self.reviewed_through = 0, event.through
-            case e.ReviewBriefed(observed=observed):
-                self._briefing = observed
-                self._models.update(observed.models)
-                self._images.update(observed.images)
-                self._outside += observed.outside
-                self._ever_yolo = observed.yolo

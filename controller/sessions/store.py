@@ -26,6 +26,8 @@ class Session(BaseModel):
     parent_id: str | None
     title: str
     yolo: bool
+    model: str | None
+    """None for the default."""
     profile: str
     state: Status
     seq: int
@@ -83,6 +85,8 @@ class Sessions:
                     raise Conflict("That command is not waiting for approval.")
                 case e.YoloChanged():
                     connection.execute(change.values(yolo=event.yolo))
+                case e.ModelChosen():
+                    connection.execute(change.values(model=event.model))
                 case e.UserMessage() if not session.title:
                     connection.execute(change.values(title=_one_line(event.text)[:TITLE_CHARS]))
             post(connection, session_id, event)

@@ -1,4 +1,15 @@
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Index, Integer, LargeBinary, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    String,
+    Table,
+)
 
 from controller.database import metadata
 
@@ -11,6 +22,7 @@ sessions = Table(
     Column("parent_id", ForeignKey("sessions.id", ondelete="CASCADE"), index=True),
     Column("title", String, nullable=False),
     Column("yolo", Boolean, nullable=False),
+    Column("model", String),
     Column("profile", String, nullable=False),
     # When retention will delete it, once its owner has been warned.
     Column("expires_at", BigInteger),
@@ -59,4 +71,19 @@ loads = Table(
     metadata,
     Column("digest", String, primary_key=True),
     Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True, index=True),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("user_id", ForeignKey("users.id"), nullable=False),
+    Column("session_id", String, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    Column("model", String, nullable=False),
+    Column("input_tokens", BigInteger, nullable=False),
+    Column("output_tokens", BigInteger, nullable=False),
+    Column("cached_tokens", BigInteger, nullable=False),
+    Column("cost", Float, nullable=False),
+    Index(None, "user_id", "at"),
 )

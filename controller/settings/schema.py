@@ -1,9 +1,12 @@
 """Every setting, with its default and its meaning. docs/settings.md is generated from this file."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
+from zoneinfo import available_timezones
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
+
+from controller.errors import OperatorError
 
 
 class Section(BaseModel):
@@ -23,6 +26,12 @@ class ModelSettings(Section):
     """The model's window, in tokens."""
     idle_timeout: float = Field(300, gt=0)
     """Seconds of silence after which a model call has stalled."""
+    input_price: float = Field(0, ge=0, le=1e9)
+    """The price of a million input tokens, in any one currency."""
+    output_price: float = Field(0, ge=0, le=1e9)
+    """The price of a million output tokens."""
+    cached_price: float | None = Field(None, ge=0, le=1e9)
+    """The price of a million cached input tokens, if it differs."""
 
 
 class SandboxProfile(Section):
@@ -80,6 +89,32 @@ class SandboxSettings(Section):
 class AgentSettings(Section):
     max_turns: int = Field(60, ge=1)
     """Model calls for one request, before one more for a summary."""
+    fallback_model: str | None = None
+    """Which of `models` to ask when a session's own fails."""
+    cheap_model: str | None = None
+    """Which of `models` to ask for background reviews and summaries."""
+    repeat_warning: int = Field(3, ge=0, le=30)
+    """Times in a row that the same call, or cycle of up to three, draws a warning. 0 turns it off."""
+    repeat_limit: int = Field(6, ge=0, le=30)
+    """Times in a row after which the turn is stopped. 0 turns it off."""
+
+
+class ResetSettings(Section):
+    mode: Literal["none", "idle", "daily", "both"] = "none"
+    """When a session's next message starts a fresh conversation. Its history and workspace stay."""
+    idle_minutes: float = Field(1440, gt=0)
+    """The pause that counts as idle."""
+    at_hour: int = Field(4, ge=0, le=23)
+    """The hour at which a day ends."""
+    timezone: str | None = None
+    """Of that hour, such as `Europe/Warsaw`. Unset means the worker's own."""
+
+    @field_validator("timezone")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        if name and name not in available_timezones():
+            raise ValueError("there is no such time zone")
+        return name
 
 
 class SkillSettings(Section):
@@ -117,8 +152,32 @@ class Settings(Section):
     redis_url: SecretStr | None = None
     """A `redis://` URL. Unset means a queue inside the process."""
     model: ModelSettings = ModelSettings()
+    models: dict[str, ModelSettings] = {}
+    """More models to offer, by the name that users choose. One with no endpoint or key has `model`'s."""
     sandbox: SandboxSettings = SandboxSettings()
     agent: AgentSettings = AgentSettings()
+    session_reset: ResetSettings = ResetSettings()
     skills: SkillSettings = SkillSettings()
     memory: MemorySettings = MemorySettings()
     worker: WorkerSettings = WorkerSettings()
+
+    def offered_models(self) -> dict[str, ModelSettings]:
+        if not self.model.name:
+            return {}
+        shared = {"base_url": self.model.base_url, "api_key": self.model.api_key}
+        # A key is never sent to an endpoint other than the one that it was given for.
+        return {self.model.name: self.model} | {
+            name: model.model_copy(
+                update={"name": model.name or name} | ({} if model.base_url or model.api_key else shared)
+            )
+            for name, model in self.models.items()
+        }
+
+    @model_validator(mode="after")
+    def _names_offered_models(self) -> Self:
+        if self.models and not self.model.name:
+            raise OperatorError("The setting models needs a default beside it. Set model.name.")
+        for key in ("fallback_model", "cheap_model"):
+            if (name := getattr(self.agent, key)) and name not in self.offered_models():
+                raise OperatorError(f"The setting agent.{key} names {name!r}, which is not among models.")
+        return self

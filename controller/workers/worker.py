@@ -48,8 +48,7 @@ class Worker:
     def stop(self) -> None:
         self._stopping.set()
         self._leases.release_all()
-        if self._resources.model:
-            self._resources.model.close()
+        self._resources.offers.close()
 
     def advance(self, session_id: str) -> None:
         if self._stopping.is_set():
@@ -81,7 +80,7 @@ class Worker:
         except Exception:  # a fault of ours would otherwise meet every worker that took this session over
             log.exception("turn failed", session=lease.session_id)
             lease.load()
-            loop.fail(INTERNAL_ERROR)
+            loop.abort("failed", INTERNAL_ERROR)
             unfinished = False
         return self._leases.release(lease, unfinished=unfinished)
 

@@ -42,6 +42,7 @@ class Plans:
     def __init__(self):
         self.by_prompt = {}
         self.review = []
+        self.summarise = lambda _: say("The story so far.")
         self._numbers = itertools.count(1)
 
     def add(self, *steps):
@@ -51,6 +52,8 @@ class Plans:
         return prompt
 
     def __call__(self, request):
+        if not request.tool_names:
+            return self.summarise(request)
         reviewing = "terminal" not in request.tool_names
         steps = self.review if reviewing else self.by_prompt.get(request.prompt.partition("\n")[0], ())
         since_prompt = itertools.takewhile(lambda m: m["role"] != "user", reversed(request.messages))

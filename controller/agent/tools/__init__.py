@@ -2,11 +2,14 @@
 
 from controller.agent.tools.files import ReadFile, WriteFile
 from controller.agent.tools.memory import Memory
+from controller.agent.tools.patch import Patch
+from controller.agent.tools.processes import Process
+from controller.agent.tools.search_files import SearchFiles
 from controller.agent.tools.skills import SkillManage, SkillsList, SkillView
 from controller.agent.tools.terminal import Terminal
 from controller.agent.tools.tool import Bench, Outcome, Tool, Toolbox
 
-WORK_TOOLS: tuple[type[Tool], ...] = (Terminal, ReadFile, WriteFile)
+WORK_TOOLS: tuple[type[Tool], ...] = (Terminal, Process, ReadFile, WriteFile, Patch, SearchFiles)
 LIBRARY_TOOLS: tuple[type[Tool], ...] = (Memory, SkillsList, SkillView, SkillManage)
 
 __all__ = ["LIBRARY_TOOLS", "WORK_TOOLS", "Bench", "Outcome", "Tool", "Toolbox"]

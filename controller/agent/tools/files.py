@@ -8,7 +8,6 @@ from pydantic import Field
 from controller.agent.tools.tool import Bench, Outcome, Tool
 from controller.errors import Invalid
 
-MAX_CHARS = 50_000
 MAX_LINE_BYTES = 4000
 MAX_SCANNED_BYTES = 64 << 20
 
@@ -33,14 +32,15 @@ class ReadFile(Tool):
         shown: list[str] = []
         size = 0
         for number, line in islice(enumerate(lines, 1), first - 1, None):
-            if len(shown) == self.limit or size > MAX_CHARS:
-                shown.append(f"[more follows: read on with offset={number}]")
-                break
             if b"\0" in line:
                 raise Invalid(f"{self.path} is binary or UTF-16. Inspect or convert it with the terminal.")
             text = line[:MAX_LINE_BYTES].decode("utf-8-sig", "replace").removesuffix("\r")
-            shown.append(f"{number}|{text}" + " [line cut]" * (len(line) > MAX_LINE_BYTES))
-            size += len(shown[-1])
+            text = f"{number}|{text}" + " [line cut]" * (len(line) > MAX_LINE_BYTES)
+            size += len(text) + 1
+            if len(shown) == self.limit or (shown and size > bench.max_chars - 100):
+                shown.append(f"[more follows: read on with offset={number}]")
+                break
+            shown.append(text)
         return Outcome("\n".join(shown) or ("[empty file]" if first == 1 else f"[there is no line {first}]"))
 
 

@@ -2,9 +2,12 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from controller.agent.tools.memory import report
+from controller.agent.tools.replacing import replace_text
 from controller.agent.tools.tool import Bench, Outcome, Tool
-from controller.errors import Conflict, Invalid, NotFound
+from controller.errors import Invalid, NotFound
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.gate import Files
 from controller.library.revision import File, Revision
@@ -47,6 +50,7 @@ class SkillView(Tool):
 
     name: str
     file_path: str | None = None
+    offset: int | None = Field(None, ge=0)
 
     @property
     def repeatable(self) -> bool:
@@ -55,7 +59,8 @@ class SkillView(Tool):
     def run(self, bench: Bench) -> Outcome:
         with bench.resources.library.reading(bench.actor) as catalog:
             _, revision = catalog.open(self.name)
-        text = _text_of(revision, self.file_path or SKILL_FILE)
+        whole, end = _text_of(revision, self.file_path or SKILL_FILE), (self.offset or 0) + bench.max_chars
+        text = whole[self.offset : end] + f"\n[more follows: read on with offset={end}]" * (end < len(whole))
         if not self.file_path and (others := sorted(revision.files.keys() - {SKILL_FILE, CATEGORY_FILE})):
             text += f"\n[other files: {', '.join(others)}]"
         return Outcome(text, shows=(revision.digest,), loaded=revision.digest)
@@ -97,7 +102,10 @@ class SkillManage(Tool):
                 files[SKILL_FILE] = File(self.required("content").encode())
             case "patch":
                 path = self.file_path or SKILL_FILE
-                files[path] = File(self._patched(_text_of(old, path)).encode(), files[path].executable)
+                text = replace_text(
+                    _text_of(old, path), self.required("old_string"), self.required("new_string")
+                )
+                files[path] = File(text.encode(), files[path].executable)
             case "write_file":
                 content = self.required("file_content")
                 files[self.required("file_path")] = File(content.encode(), content.startswith("#!"))
@@ -105,14 +113,6 @@ class SkillManage(Tool):
                 _file_of(old, self.required("file_path"))
                 del files[self.required("file_path")]
         return files
-
-    def _patched(self, text: str) -> str:
-        old = self.required("old_string")
-        if not old or old not in text:
-            raise NotFound("old_string is not in the file. View the skill, and copy the text exactly.")
-        if text.count(old) > 1:
-            raise Conflict(f"old_string occurs {text.count(old)} times. Include more of the text around it.")
-        return text.replace(old, self.required("new_string"))
 
 
 def _file_of(revision: Revision, path: str) -> File:

@@ -6,6 +6,7 @@ from controller.agent.tools.tool import Bench, Outcome, Tool
 from controller.sandboxes import CommandResult
 
 MAX_TIMEOUT = 3600
+REMARKS = 400
 CAUSES = {
     "out_of_memory": "The sandbox ran out of memory. Work on less at a time.",
     "out_of_disk": "The sandbox ran out of disk. Delete what you do not need.",
@@ -15,7 +16,8 @@ CAUSES = {
 
 class Terminal(Tool):
     """Run a bash command in the sandbox. The directory, exported variables and functions carry over
-    between calls. There is no stdin. timeout is in seconds; workdir holds for this call only."""
+    between calls. There is no stdin. timeout is in seconds; workdir holds for this call only.
+    With background it returns an id for the process tool."""
 
     tool = "terminal"
     sandboxed = True
@@ -23,6 +25,7 @@ class Terminal(Tool):
     command: str
     timeout: float = Field(180, gt=0, le=MAX_TIMEOUT)
     workdir: str | None = None
+    background: bool = False
 
     @property
     def repeatable(self) -> bool:
@@ -32,11 +35,16 @@ class Terminal(Tool):
         return self.command
 
     def run(self, bench: Bench) -> Outcome:
+        if self.background:
+            process = bench.sandbox.spawn(bench.key, self.command, workdir=self.workdir or None)
+            return Outcome(f"Started in the background, with the id {process.id}")
         result = bench.sandbox.run(
             bench.key,
             self.command,
             timeout=self.timeout,
             workdir=self.workdir or None,
+            output_limit=bench.max_chars - REMARKS,
+            spill=bench.spill_path("log"),
             on_output=lambda text: bench.lease.tell(type="output", text=text),
             stop=bench.stop,
         )

@@ -16,6 +16,7 @@ from controller.library.gate import Author
 from controller.llm import ToolCall
 from controller.sandboxes import Sandbox
 from controller.sessions.lease import Lease
+from sandbox_image.executor.protocol import HOME
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,14 @@ class Bench:
     def sandbox(self) -> Sandbox:
         assert self._sandbox, "a tool that uses the sandbox must say so"
         return self._sandbox
+
+    @property
+    def max_chars(self) -> int:
+        return self.resources.max_result_chars(self.lease.state.model)
+
+    def spill_path(self, suffix: str) -> str:
+        """Where a result that is too long is saved for paging."""
+        return f"{HOME}/.result-{self.key}.{suffix}"
 
     @property
     def author(self) -> Author:
@@ -81,6 +90,7 @@ class Toolbox:
         self._tools = {tool.tool: tool for tool in tools}
         self.sandboxed = any(tool.sandboxed for tool in self._tools.values())
         self.schemas = [_schema(tool) for tool in self._tools.values()]
+        self.size = len(str(self.schemas))
 
     def parse(self, call: ToolCall) -> Tool:
         if (tool := self._tools.get(call.name)) is None:

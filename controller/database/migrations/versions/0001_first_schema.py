@@ -61,6 +61,7 @@ def upgrade() -> None:
         sa.Column("parent_id", sa.String(), nullable=True),
         sa.Column("title", sa.String(), nullable=False),
         sa.Column("yolo", sa.Boolean(), nullable=False),
+        sa.Column("model", sa.String(), nullable=True),
         sa.Column("profile", sa.String(), nullable=False),
         sa.Column("expires_at", sa.BigInteger(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
@@ -91,6 +92,21 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("digest", name="pk_tokens"),
     )
     op.create_index("ix_tokens_user_id", "tokens", ["user_id"], unique=False)
+    op.create_table(
+        "usage",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("at", sa.BigInteger(), nullable=False),
+        sa.Column("model", sa.String(), nullable=False),
+        sa.Column("input_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("output_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cost", sa.Float(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_usage_user_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_usage"),
+    )
+    op.create_index("ix_usage_user_id_at", "usage", ["user_id", "at"], unique=False)
     op.create_table(
         "events",
         sa.Column("session_id", sa.String(), nullable=False),

@@ -1,0 +1,138 @@
+"""One step's call to the model: fitting the request to the window, and falling back when a model fails."""
+
+from collections.abc import Callable
+from typing import Any
+
+from controller.agent.compaction import compact, in_parts, size_in
+from controller.agent.prompt import Prompt, read_prompt
+from controller.agent.resources import NO_MODEL
+from controller.agent.tools import Toolbox
+from controller.clock import now
+from controller.llm import ContextOverflow, ModelError, Offer, Offers, Reply
+from controller.sessions import events as e
+from controller.sessions.conversation import Message
+from controller.sessions.lease import Lease
+from controller.sessions.transcript import transcribe
+
+SUM_UP = "[{} Call no more tools. Sum up where the work stands.]"
+FULL = 0.8
+"""The share of the window that a request may fill. The rest is for the reply."""
+OVERFLOWS = 3
+
+
+class Asking:
+    def __init__(self, offers: Offers, lease: Lease, prompt: Prompt, toolbox: Toolbox) -> None:
+        self._offers = offers
+        self._lease = lease
+        self._prompt = prompt
+        self._toolbox = toolbox
+        # Each failure takes many seconds of retries, so neither is met twice in one time slice.
+        self._down: set[str] = set()
+        self._summariser_is_down = False
+
+    def _chain(self) -> list[Offer]:
+        return self._offers.chain(self._lease.state.model, cheap=bool(self._lease.parent_id))
+
+    def ask(self, stopping_because: str | None) -> list[e.Event]:
+        """The events to append for the model's reply."""
+        failure = ModelError(NO_MODEL)
+        if all(offer.name in self._down for offer in self._chain()):
+            self._down.clear()
+        for offer in self._chain():
+            if offer.name not in self._down:
+                try:
+                    return self._ask(offer, stopping_because)
+                except ModelError as error:
+                    self._lease.tell(type="retry", text=str(failure := error))
+                    self._down.add(offer.name)
+        raise failure
+
+    def _ask(self, offer: Offer, stopping_because: str | None) -> list[e.Event]:
+        state = self._lease.state
+        self._prompt.refresh(state)
+        fixed = self._prompt.fixed_size(state) + self._toolbox.size
+        room = int(offer.settings.context_length * FULL * self._bytes_per_token()) - fixed
+        closing = [{"role": "user", "content": SUM_UP.format(stopping_because)}] * bool(stopping_because)
+        for _ in range(OVERFLOWS):
+            if size_in(state, state.window) > room and (change := compact(state, room, self._summarise)):
+                self._lease.append(change)
+                self._prompt.refresh(state)  # a summary takes long enough for a revocation to land
+            size = size_in(state, state.window)
+            messages = self._prompt.messages(state, offer.name) + closing
+            try:
+                reply, call = self._call(offer, messages, self._toolbox.schemas, self._show)
+            except ContextOverflow:
+                # The provider knows better than our estimate.
+                room, self._summariser_is_down = min(room, size) * 2 // 3, False
+                continue
+            calls = () if stopping_because else reply.calls
+            return [
+                call.model_copy(update={"request_bytes": fixed + size}),
+                e.AssistantMessage(
+                    text=reply.text,
+                    calls=calls,
+                    extra=reply.extra,
+                    cut_off=reply.cut_off,
+                    stopping=stopping_because or "",
+                ),
+            ]
+        raise ModelError(
+            f"The conversation does not fit the window of {offer.name}, even when compacted. Nothing is "
+            "lost. Send a shorter message, choose a larger model, or check its context_length."
+        )
+
+    def _summarise(self, summary: str, middle: list[Message]) -> str | None:
+        for offer in (
+            [] if self._summariser_is_down else self._offers.chain(self._lease.state.model, cheap=True)
+        ):
+            try:
+                return self._summarise_with(offer, summary, middle)
+            except ModelError as error:
+                self._lease.tell(type="retry", text=f"The summary failed. {error}")
+        self._summariser_is_down = True
+        return None
+
+    def _summarise_with(self, offer: Offer, summary: str, middle: list[Message]) -> str:
+        instructions = {"role": "system", "content": read_prompt("controller.agent", "summariser")}
+        for part in in_parts(
+            transcribe(middle), int(offer.settings.context_length * self._bytes_per_token() / 2)
+        ):
+            text = f"Notes so far:\n{summary or 'None.'}\n\nTranscript:\n{part}"
+            reply, call = self._call(offer, [instructions, {"role": "user", "content": text}], [], None)
+            self._lease.append(call.model_copy(update={"purpose": "summary"}))
+            if not (summary := reply.text.strip()):
+                raise ModelError("The summary was empty.")
+        return summary
+
+    def _call(
+        self,
+        offer: Offer,
+        messages: list[dict[str, Any]],
+        tools: list[dict[str, Any]],
+        show: Callable[[str], None] | None,
+    ) -> tuple[Reply, e.ModelCall]:
+        began = now()
+        reply = offer.client.complete(
+            messages,
+            tools,
+            on_text=show,
+            on_retry=lambda reason: self._lease.tell(type="retry", text=reason),
+            stop=self._lease.stop,
+        )
+        return reply, e.ModelCall(
+            model=offer.name,
+            finish_reason=reply.finish_reason,
+            usage=reply.usage,
+            cost=offer.cost(reply.usage),
+            milliseconds=now() - began,
+        )
+
+    def _show(self, text: str) -> None:
+        self._lease.tell(type="text", text=text)
+
+    def _bytes_per_token(self) -> float:
+        """As the provider last counted, within the range of real tokenizers."""
+        last = self._lease.state.last_step
+        if not (last and last.usage.input_tokens):
+            return 3
+        return min(max(last.request_bytes / last.usage.input_tokens, 1), 4)

@@ -1,0 +1,75 @@
+"""Keeps a long conversation inside the model's window: old tool output goes first, then the middle."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from controller.sessions import events as e
+from controller.sessions.conversation import Message, Window
+from controller.sessions.state import SessionState
+from controller.text import shorten
+
+CLEARED_CHARS = 200
+
+Summarise = Callable[[str, list[Message]], str | None]
+"""From the summary so far and what follows it. None if no summary can be had."""
+
+
+def size_in(state: SessionState, window: Window) -> int:
+    size = len(window.summary.encode())
+    for at in window.positions(state.conversation, state.turn_start):
+        message = state.conversation[at]
+        cleared = at < window.cleared and isinstance(message.event, e.ToolResult)
+        size += min(message.size, 2 * CLEARED_CHARS) if cleared else message.size
+    return size
+
+
+def compact(state: SessionState, room: int, summarise: Summarise) -> e.Compacted | None:
+    """The change that brings the conversation well under `room` bytes, or as near as it can be brought."""
+    conversation, window = state.conversation, state.window
+    tail = _tail_start(conversation, window.first, room // 3)
+    window = replace(window, cleared=max(window.cleared, tail))
+    # Stopping just under the limit would mean compacting, and missing the provider's cache, at every step.
+    if size_in(state, window) > room * 0.6:
+        middle = conversation[window.first : tail]
+        if size_in(state, Window(first=tail)) < size_in(state, replace(window, summary="")) and (
+            summary := summarise(window.summary, middle)
+        ):
+            window = replace(window, first=tail, summary=shorten(summary, max(room // 4, 500)))
+    if size_in(state, Window(first=tail, cleared=window.cleared)) > room:
+        window = replace(window, cleared=len(conversation))
+    if window == state.window:
+        return None
+    first, cleared = (conversation[at - 1].seq if at else 0 for at in (window.first, window.cleared))
+    return e.Compacted(summarised_through=first, summary=window.summary, cleared_through=cleared)
+
+
+def in_parts(lines: Iterable[str], size: int) -> Iterator[str]:
+    """Lines joined into parts of at most about `size` bytes."""
+    part: list[str] = []
+    used = 0
+    for line in lines:
+        length = len(line.encode())
+        if part and used + length > size:
+            yield "\n\n".join(part)
+            part, used = [], 0
+        part.append(shorten(line, size * len(line) // length))
+        used += length
+    if part:
+        yield "\n\n".join(part)
+
+
+def _tail_start(conversation: list[Message], first: int, room: int) -> int:
+    """Never between a call and its result, nor after results that the model has yet to see."""
+    start, used, unseen = len(conversation), 0, True
+    for at in reversed(range(first, len(conversation))):
+        event = conversation[at].event
+        used += conversation[at].size
+        if isinstance(event, e.AssistantMessage):
+            needed, unseen = unseen and bool(event.calls), False
+        else:
+            needed = unseen and isinstance(event, e.UserMessage)
+        if used > room and not (needed or unseen):
+            break
+        if not isinstance(event, e.ToolResult) and (used <= room or needed):
+            start = at
+    return start

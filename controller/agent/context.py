@@ -1,0 +1,33 @@
+"""What a conversation takes in besides messages: the workspace's notes, and skills that were asked for."""
+
+import codecs
+from contextlib import suppress
+
+from controller.accounts import Actor
+from controller.agent.resources import Resources
+from controller.errors import HermeticError
+from controller.library.catalog import SKILL_FILE
+from controller.sessions import events as e
+from controller.sessions.lease import Lease
+
+NOTES_FILE = "AGENTS.md"
+MAX_NOTES_BYTES = 16_000
+
+
+def read_workspace_notes(resources: Resources, lease: Lease) -> e.WorkspaceNotes | None:
+    limit = min(MAX_NOTES_BYTES, resources.max_result_chars(lease.state.model))
+    with suppress(HermeticError), resources.fleet.use(lease.session_id, lease.stop) as sandbox:
+        data = b"".join(sandbox.read_file(NOTES_FILE, length=limit + 1))
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if text := data[:limit].decode("utf-16" if wide else "utf-8-sig", "replace").strip():
+            return e.WorkspaceNotes(path=NOTES_FILE, text=text, truncated=len(data) > limit)
+    return None
+
+
+def load_skill(resources: Resources, actor: Actor, name: str) -> e.SkillLoaded:
+    try:
+        with resources.library.reading(actor) as catalog:
+            _, revision = catalog.open(name)
+    except HermeticError as error:
+        return e.SkillLoaded(name=name, digest=None, text=str(error))
+    return e.SkillLoaded(name=name, digest=revision.digest, text=revision.files[SKILL_FILE].text() or "")

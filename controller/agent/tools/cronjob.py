@@ -1,0 +1,65 @@
+"""The user's schedules. Through them the agent gains no right that its session lacks."""
+
+from datetime import datetime
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.database import Paging
+from controller.errors import Forbidden
+from controller.schedules import Change, Plan, Schedule
+from controller.text import shorten
+
+PROMPT_CHARS = 200
+
+
+class Cronjob(Tool):
+    """Run a prompt later, in a new session that knows nothing of this one. schedule: "in 30m", an ISO
+    time, "every 2h" or cron. timezone: IANA, default UTC. Risky commands are denied unless yolo."""
+
+    tool = "cronjob"
+
+    action: Literal["create", "list", "update", "pause", "resume", "remove", "run"]
+    name: str | None = None
+    prompt: str | None = None
+    schedule: str | None = None
+    timezone: str | None = None
+    skills: list[str] | None = None
+    yolo: bool | None = None
+
+    def run(self, bench: Bench) -> Outcome:
+        if bench.lease.state.unattended and self.action not in ("list", "pause", "remove"):
+            raise Forbidden("A scheduled run may only list, pause or remove schedules. Tell the user instead.")
+        return Outcome(shorten(self._act(bench), bench.max_chars - 50))
+
+    def _act(self, bench: Bench) -> str:
+        schedules, actor, may_yolo = bench.resources.schedules, bench.actor, bench.lease.state.yolo
+        if self.action == "list":
+            return "\n".join(map(_describe, schedules.page(actor, Paging()).items)) or "There are no schedules."
+        name = self.required("name")
+        given = self.model_dump(exclude={"action", "name", "prompt", "schedule"}, exclude_none=True)
+        match self.action:
+            case "create":
+                plan = Plan(name=name, prompt=self.required("prompt"), schedule=self.required("schedule"), **given)
+                return f"Created {_describe(schedules.create(actor, plan, may_yolo=may_yolo))}"
+            case "remove":
+                schedules.remove(actor, name, may_yolo=may_yolo)
+                return f"Removed {name}."
+            case "run":
+                return f"Started {name} in session {schedules.run(actor, name, may_yolo=may_yolo).session_id}."
+            case "update":
+                change = Change(prompt=self.prompt, schedule=self.schedule, **given)
+            case _:
+                change = Change(paused=self.action == "pause")
+        return f"Updated {_describe(schedules.change(actor, name, change, may_yolo=may_yolo))}"
+
+
+def _describe(schedule: Schedule) -> str:
+    state = "paused" if schedule.paused else "done"
+    if schedule.next_run_at:
+        moment = datetime.fromtimestamp(schedule.next_run_at / 1000, ZoneInfo(schedule.timezone))
+        state = f"next run {moment:%a %Y-%m-%d %H:%M}"
+    facts = [f"{schedule.schedule} ({schedule.timezone})", state, *["yolo"] * schedule.yolo]
+    facts += [f"skill {name}" for name in schedule.skills]
+    prompt = " ".join(shorten(schedule.prompt, PROMPT_CHARS).split())
+    return f"{schedule.name}: {', '.join(facts)}. Prompt: {prompt}"

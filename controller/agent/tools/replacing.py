@@ -1,0 +1,76 @@
+"""Replacing a piece of text that a model quoted from memory: whitespace may be off, but never the place."""
+
+import re
+from itertools import accumulate
+
+from controller.errors import Conflict, Invalid, NotFound
+
+Edit = tuple[int, int, str]
+
+
+def replace_text(text: str, old: str, new: str, *, everywhere: bool = False) -> str:
+    """Line ends stay as the text has them."""
+    old, new = old.replace("\r\n", "\n"), new.replace("\r\n", "\n")
+    if not old.strip():
+        raise Invalid("old_string is blank. Quote the text to replace, with a line that is not blank.")
+    if old == new:
+        raise Invalid("old_string and new_string are the same, so there is nothing to change.")
+    edits = _exact(text, old, new) or _by_line(text, old, new) or _within_line(text, old, new)
+    if not edits:
+        raise NotFound("old_string is not in the file. Read the file again, and copy the text exactly.")
+    if len(edits) > 1 and not everywhere:
+        lines = ", ".join(str(text.count("\n", 0, start) + 1) for start, _, _ in edits[:10])
+        raise Conflict(
+            f"old_string matches {len(edits)} times, at lines {lines}. Include more of the text around it."
+        )
+    pieces, done = [], 0
+    usual = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
+    for start, end, replacement in edits:
+        if start >= done:
+            own = re.search(r"\r?\n", text[start : end + 2])
+            pieces += [text[done:start], replacement.replace("\n", own[0] if own else usual)]
+            done = end
+    return "".join(pieces) + text[done:]
+
+
+def _find(pattern: str, text: str, new: str) -> list[Edit]:
+    # The lookahead finds matches that overlap, which make a place just as unclear.
+    return [(*found.span(1), new) for found in re.finditer(f"(?=({pattern}))", text)]
+
+
+def _exact(text: str, old: str, new: str) -> list[Edit]:
+    return _find(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))), text, new)
+
+
+def _within_line(text: str, old: str, new: str) -> list[Edit]:
+    return [] if "\n" in old else _find(r"[ \t]+".join(map(re.escape, old.split())), text, new.strip(" \t"))
+
+
+def _by_line(text: str, old: str, new: str) -> list[Edit]:
+    lines, wanted = text.split("\n"), old.removesuffix("\n").split("\n")
+    starts = [0, *accumulate(len(line) + 1 for line in lines)]
+    words, wanted_words = [line.split() for line in lines], [line.split() for line in wanted]
+    edits = []
+    for at in range(len(lines) - len(wanted) + 1):
+        if words[at] == wanted_words[0] and words[at : at + len(wanted)] == wanted_words:
+            found, after = lines[at : at + len(wanted)], starts[at + len(wanted)]
+            end = min(after, len(text)) if old.endswith("\n") else after - 1 - found[-1].endswith("\r")
+            edits.append((starts[at], end, _reindent(new, wanted, found)))
+    return edits
+
+
+def _reindent(new: str, quoted: list[str], found: list[str]) -> str:
+    indents: dict[str, str] = {}
+    for theirs, ours in zip(quoted, found, strict=True):
+        if theirs.strip() and indents.setdefault(_indent(theirs), _indent(ours)) != _indent(ours):
+            raise Conflict("old_string is not indented as the file is. Read the file, and copy it exactly.")
+
+    def shifted(line: str) -> str:
+        known = max((indent for indent in indents if line.startswith(indent)), key=len, default=None)
+        return line if known is None or not line.strip() else indents[known] + line[len(known) :]
+
+    return "\n".join(map(shifted, new.split("\n")))
+
+
+def _indent(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" \t"))]

@@ -1,0 +1,69 @@
+"""Searching the sandbox's files, with ripgrep where the sandbox has it."""
+
+import shlex
+from typing import Literal
+
+from pydantic import Field
+
+from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.errors import Invalid
+from sandbox_image.executor.protocol import WORKSPACE
+
+SECONDS = 60
+MAX_LINE_BYTES = 300
+
+
+class SearchFiles(Tool):
+    """Find lines that match a regular expression (target content), or files by glob (target files)."""
+
+    tool = "search_files"
+    sandboxed = True
+
+    pattern: str
+    target: Literal["content", "files"] = "content"
+    path: str = "."
+    file_glob: str | None = None
+    limit: int = Field(50, ge=1, le=1000)
+
+    @property
+    def repeatable(self) -> bool:
+        return True
+
+    def run(self, bench: Bench) -> Outcome:
+        ripgrep, fallback = map(shlex.join, self._commands())
+        command = (
+            f"if type -P rg >/dev/null; then command {ripgrep}; else command {fallback}; fi"
+            f" | command head -n {self.limit + 1} | command cut -b -{MAX_LINE_BYTES}"
+        )
+        result = bench.sandbox.run(
+            bench.key, command, timeout=SECONDS, workdir=WORKSPACE, output_limit=1 << 19, stop=bench.stop
+        )
+        if result.timed_out or result.interrupted:
+            raise Invalid("The search did not finish. Give a narrower path or file_glob.")
+        lines = [line.removeprefix("./").rstrip("\r") for line in result.stdout.split("\n") if line]
+        if result.stderr and not lines and "No files were searched" not in result.stderr:
+            raise Invalid(f"{result.stderr.strip()[:500]}\nMend the pattern or the path.")
+        more = ["[there are more: narrow the search or raise limit]"] * (len(lines) > self.limit)
+        return Outcome("\n".join(lines[: self.limit] + more) or "No matches.")
+
+    def _commands(self) -> tuple[list[str], list[str]]:
+        path = self.path if self.path.startswith(("/", ".")) else f"./{self.path}"
+        ripgrep = ["rg", "--no-config", "--hidden", "--sort=path"]
+        if self.target == "files":
+            glob = self.pattern if set(self.pattern) & set("*?[") else f"*{self.pattern}*"
+            test = ["-path", f"*/{glob.removeprefix('**/')}"] if "/" in glob else ["-name", glob]
+            find = ["find", path, "-name", ".git", "-prune", "-o", "-type", "f", *test, "-print"]
+            return [*ripgrep, "--files", f"--glob={glob}", "--glob=!.git", path], find
+        ripgrep += [f"--glob={self.file_glob}"] * bool(self.file_glob)
+        grep = [
+            "grep",
+            "-rnHIP",
+            "--exclude-dir=.git",
+            *[f"--include={self.file_glob}"] * bool(self.file_glob),
+        ]
+        return [*ripgrep, "--glob=!.git", "-nH", f"--regexp={self.pattern}", path], [
+            *grep,
+            "-e",
+            self.pattern,
+            path,
+        ]

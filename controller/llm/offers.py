@@ -1,0 +1,45 @@
+"""The models that an installation offers, and the order in which they are tried."""
+
+from dataclasses import dataclass
+
+from controller.llm.model import Model
+from controller.llm.reply import Usage
+from controller.settings import Settings
+from controller.settings.schema import ModelSettings
+
+
+@dataclass(frozen=True)
+class Offer:
+    name: str
+    settings: ModelSettings
+    client: Model
+
+    def cost(self, usage: Usage) -> float:
+        prices = self.settings
+        cached = min(usage.cached_tokens, usage.input_tokens)
+        cached_price = prices.input_price if prices.cached_price is None else prices.cached_price
+        read = (usage.input_tokens - cached) * prices.input_price + cached * cached_price
+        return (read + usage.output_tokens * prices.output_price) / 1e6
+
+
+class Offers:
+    def __init__(self, settings: Settings) -> None:
+        self._offers = {
+            name: Offer(name, model, Model(model)) for name, model in settings.offered_models().items()
+        }
+        self._default = settings.model.name
+        self._fallback = settings.agent.fallback_model
+        self._cheap = settings.agent.cheap_model
+
+    def chain(self, chosen: str | None, *, cheap: bool = False) -> list[Offer]:
+        """A model that is no longer offered gives way to the default."""
+        names = [
+            self._cheap if cheap else None,
+            chosen if chosen in self._offers else self._default,
+            self._fallback,
+        ]
+        return [self._offers[name] for name in dict.fromkeys(names) if name]
+
+    def close(self) -> None:
+        for offer in self._offers.values():
+            offer.client.close()

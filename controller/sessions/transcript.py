@@ -1,0 +1,32 @@
+"""A stretch of a conversation, as text for a reviewer or a summariser to read."""
+
+from collections.abc import Iterable, Iterator
+
+from controller.sessions import events as e
+from controller.sessions.conversation import Message
+from controller.text import shorten
+
+MAX_ITEM_CHARS = 3000
+
+
+def transcribe(messages: Iterable[Message]) -> Iterator[str]:
+    """Library text is left out, because what was made from a copy would be beyond a recall's reach."""
+    for message in messages:
+        for line in _lines(message):
+            yield f"[{message.seq}] {shorten(line, MAX_ITEM_CHARS)}"
+
+
+def _lines(message: Message) -> Iterator[str]:
+    match event := message.event:
+        case e.UserMessage():
+            yield f"User: {event.text}"
+        case e.Notice():
+            yield f"Notice: {event.text}"
+        case e.SkillLoaded():
+            yield f"Notice: the user had the skill {event.name} loaded."
+        case e.AssistantMessage():
+            if event.text:
+                yield f"Agent: {event.text}"
+            yield from (f"Call: {call.name} {call.arguments}" for call in event.calls)
+        case e.ToolResult():
+            yield f"Result: {'[library content, which can be viewed again]' if event.shows else event.text}"

@@ -1,0 +1,38 @@
+"""What each user's model calls have used and cost. It stays when a session is deleted."""
+
+from pydantic import BaseModel
+from sqlalchemy import Connection, func, insert, select
+
+from controller.accounts import Actor
+from controller.clock import now
+from controller.sessions.events import ModelCall
+from controller.sessions.tables import usage
+
+_insert = insert(usage)
+
+
+class Spend(BaseModel):
+    model: str
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    cost: float
+
+
+def record_usage(connection: Connection, user_id: str, session_id: str, call: ModelCall) -> None:
+    row = {"user_id": user_id, "session_id": session_id, "at": now(), "model": call.model, "cost": call.cost}
+    connection.execute(_insert, row | dict(call.usage))
+
+
+def spend_by_model(
+    connection: Connection, actor: Actor, since: int = 0, session_id: str | None = None
+) -> list[Spend]:
+    totals = [
+        func.sum(usage.c[name]).label(name) for name in Spend.model_fields if name not in ("model", "calls")
+    ]
+    query = select(usage.c.model, func.count().label("calls"), *totals).group_by(usage.c.model)
+    query = query.where(usage.c.user_id == actor.id, usage.c.at >= since)
+    if session_id:
+        query = query.where(usage.c.session_id == session_id)
+    return [Spend.model_validate(row) for row in connection.execute(query).mappings()]

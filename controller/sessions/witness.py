@@ -1,0 +1,58 @@
+"""What a session has been exposed to, gathered from its events for the provenance of its lessons."""
+
+from dataclasses import dataclass, field
+
+from controller.sessions import events as e
+
+
+@dataclass
+class Witness:
+    loaded: set[str] = field(default_factory=set)
+    """Skills whose text the model was given."""
+    shown: set[str] = field(default_factory=set)
+    """Every revision that has any text in the prompt or the conversation."""
+    outside: list[str] = field(default_factory=list)
+    _context: set[str] = field(default_factory=set)
+    _models: set[str] = field(default_factory=set)
+    _images: set[str] = field(default_factory=set)
+    _yolo: bool = False
+    _reviewing: e.Span | None = None
+
+    def testify(self, own: e.Span) -> e.Observed:
+        return e.Observed(
+            events=self._reviewing or own,
+            review=own if self._reviewing else None,
+            models=tuple(sorted(self._models)),
+            images=tuple(sorted(self._images)),
+            yolo=self._yolo,
+            context=tuple(sorted(self.loaded | self._context)),
+            outside=tuple(self.outside),
+        )
+
+    def see(self, seq: int, event: e.Event) -> None:
+        match event:
+            case e.ContextFrozen():
+                self.shown.update(event.skills, event.memory)
+                self._context.update(event.memory)
+            case e.ModelCall():
+                self._models.add(event.model)
+            case e.SandboxAttached():
+                self._images.add(event.image)
+            case e.FileUploaded():
+                self.outside.append(f"upload:{seq}")
+            case e.WorkspaceNotes():
+                self.outside.append(f"agents-md:{seq}")
+            case e.YoloChanged():
+                self._yolo |= event.yolo
+            case e.ToolResult():
+                self.shown.update(event.shows)
+                self.loaded.update(filter(None, [event.loaded]))
+            case e.SkillLoaded(digest=str(digest)):
+                self.shown.add(digest)
+                self.loaded.add(digest)
+            case e.ReviewBriefed(observed=observed):
+                self._reviewing, self._yolo = observed.events, observed.yolo
+                self._models.update(observed.models)
+                self._images.update(observed.images)
+                self._context.update(observed.context)
+                self.outside += observed.outside
