@@ -36,6 +36,8 @@ def hermetic(
 
 
 def main() -> None:
+    # Python leaves a stream that the caller closed as None.
+    sys.stdin, sys.stdout, sys.stderr = (s or io.StringIO() for s in (sys.stdin, sys.stdout, sys.stderr))
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -13,7 +13,7 @@ Id = Annotated[str, typer.Argument(metavar="ID")]
 
 DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 
-app = typer.Typer(name="proposals", help="Skills that were shared with the team, for a reviewer to decide.")
+app = typer.Typer(name="proposals", help="Shared skills, for a reviewer to decide.")
 
 
 @app.command("list")
@@ -27,7 +27,7 @@ def list_proposals(
     wanted = None if state == "all" else state
     with connect() as client:
         proposals = client.items("/proposals", state=wanted)
-    empty = f"No proposal is in the state {wanted}." if wanted else "There are no proposals."
+    empty = f"There are no {wanted} proposals." if wanted else "There are no proposals."
     say_listing(proposals, as_json, empty, "id", "state", "kind", "name", "author", "created_at")
 
 

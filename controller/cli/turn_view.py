@@ -38,7 +38,8 @@ def describe_call(event: Json) -> str:
     except (ValueError, TypeError):
         arguments = {}
     if event["name"] == "terminal":
-        return one_line(f"$ {arguments.get('command', '')}", LINE_CHARS)
+        lines = str(arguments.get("command", "")).strip().split("\n")
+        return one_line(f"$ {' ⏎ '.join(lines)}", LINE_CHARS)
     subjects = (str(arguments[key]) for key in ("action", "name", "path", "query") if arguments.get(key))
     return one_line(" ".join([">", event["name"], *subjects]), LINE_CHARS)
 

@@ -134,7 +134,11 @@ def test_reconnecting_gives_up_in_the_end(team, ana, monkeypatch):
 
 
 def test_a_failed_turn_is_a_failure(hermetic, ana):
-    assert "bad key" in hermetic.fails(ana, "run", ana.plans.add(fail(401, "bad key")))
+    result = hermetic(ana, "run", ana.plans.add(fail(401, "bad key")))
+    verdict = result.stderr.splitlines()[-1]
+    assert result.returncode == 1
+    assert verdict.startswith("hermetic: The turn failed.")
+    assert "bad key" in verdict
 
 
 def test_no_escape_gets_through(hermetic, ana):
