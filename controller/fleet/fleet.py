@@ -53,9 +53,8 @@ class Fleet:
         """Blocks while the session is queued. `stop` ends only that wait."""
         with self._holds.keep(session_id) as hold:
             sandbox_id = hold.sandbox_id
-            if not (
-                sandbox_id and self._holds.firm(hold) and (sandbox := self._connections.find(sandbox_id))
-            ):
+            sandbox = self._connections.find(sandbox_id) if sandbox_id and self._holds.firm(hold) else None
+            if sandbox_id is None or sandbox is None:
                 hold.sandbox_id = None
                 admitted = self._admission.enter(hold, stop, on_wait)
                 sandbox_id, sandbox = admitted.sandbox_id, self._reach(hold, admitted)
@@ -64,6 +63,7 @@ class Fleet:
             except SandboxLost:
                 with hold.reaching:
                     self._connections.give_up(sandbox_id, sandbox)
+                self._remove_if_deleted(session_id, sandbox_id)
                 raise
 
     def prepare(self, session_id: str) -> None:
@@ -129,7 +129,7 @@ class Fleet:
         return sandbox
 
     def _remove_if_deleted(self, session_id: str, sandbox_id: str) -> None:
-        """A start may have brought back what the session's deletion had just removed."""
+        """A start or a stop may have brought back what the session's deletion had just removed."""
         with self._database.read() as connection:
             found = connection.scalar(select(sandboxes.c.id).where(sandboxes.c.session_id == session_id))
         if found is None:

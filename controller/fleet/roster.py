@@ -73,5 +73,5 @@ def unchanged(record: Record) -> ColumnElement[bool]:
 
 def seize(connection: Connection, record: Record) -> bool:
     """Under the lock: mark it as stopping, unless it is held or was touched since the record was read."""
-    change = update(sandboxes).where(unchanged(record), ~_held.params(now=now()))
-    return connection.execute(change.values(state="stopping")).rowcount == 1
+    change = update(sandboxes).where(unchanged(record), ~_held)
+    return connection.execute(change.values(state="stopping"), {"now": now()}).rowcount == 1

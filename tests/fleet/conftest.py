@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+
+import httpx2
+import pytest
+
+from controller.service import Service
+from controller.settings import load_settings
+from tests.support.sandboxes import remove_sandboxes
+from tests.support.stores import free_port
+from tests.support.team import Team, environment, eventually
+
+
+@pytest.fixture(params=["bubblewrap", "docker"])
+def on_backend(request):
+    """The settings that choose each backend."""
+    if request.param == "bubblewrap":
+        return {}
+    return {"sandbox__backend": "docker", "sandbox__image": request.getfixturevalue("docker_image")}
+
+
+@pytest.fixture
+def installation(tmp_path, model, bubblewrap):
+    """Opens the service with no API and no worker, so that the test does the chores itself."""
+    with ExitStack() as stack:
+
+        def start(stores=None, home=tmp_path / "home", **settings):
+            service = Service(load_settings(home, environment(model, **settings) | (stores or {})), (), print)
+            stack.callback(remove_sandboxes, home, service.installation)
+            return stack.enter_context(closing(service))
+
+        yield start
+
+
+@pytest.fixture
+def serve_apart(tmp_path, model, installation):
+    """Like `serve`, but a real process, which `team.kill()` ends with SIGKILL."""
+    with ExitStack() as stack:
+
+        def start(stores=None, **settings):
+            settings = {"worker__lease_seconds": 2, "sandbox__hold_seconds": 2} | settings
+            service = installation(stores, **settings)
+            port = free_port()
+            process = subprocess.Popen(
+                [sys.executable, "-m", "controller", "serve", "--port", str(port)],
+                env=os.environ | environment(model, **settings) | (stores or {}),
+            )
+
+            def kill():
+                process.kill()
+                process.wait()
+
+            def serving():
+                assert process.poll() is None
+                with suppress(httpx2.TransportError):
+                    return httpx2.get(f"{url}/healthz", trust_env=False).is_success
+
+            stack.callback(kill)
+            url = f"http://127.0.0.1:{port}"
+            eventually(serving)
+            team = Team(url, model, stack)
+            team.service, team.kill = service, kill
+            return team
+
+        yield start
