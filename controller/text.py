@@ -1,9 +1,10 @@
 """Cutting text to size, and showing how it changed."""
 
 import difflib
-from collections.abc import Iterator
+from typing import Literal
 
-CONTEXT = 3
+Opcode = tuple[Literal["replace", "delete", "insert", "equal"], int, int, int, int]
+
 # Matching lines takes quadratic time at worst, so a longer stretch is shown as wholly replaced.
 MAX_MATCHED_LINES = 2000
 
@@ -19,24 +20,33 @@ def shorten(text: str, limit: int) -> str:
 def diff_text(before: str, after: str) -> str:
     """The hunks of a unified diff."""
     a, b = _lines(before), _lines(after)
-    skip = max(_common(a, b) - CONTEXT, 0)
-    a, b = a[skip:], b[skip:]
-    drop = max(_common(a[CONTEXT:][::-1], b[CONTEXT:][::-1]) - CONTEXT, 0)
-    return "".join(_hunks(a[: len(a) - drop], b[: len(b) - drop], skip))
-
-
-def _hunks(a: list[str], b: list[str], skipped: int) -> Iterator[str]:
-    if max(len(a), len(b)) > MAX_MATCHED_LINES:
-        yield f"@@ -{_range(skipped, len(a))} +{_range(skipped, len(b))} @@\n"
-        yield from [f"-{line}" for line in a] + [f"+{line}" for line in b]
-        return
-    for group in difflib.SequenceMatcher(None, a, b).get_grouped_opcodes(CONTEXT):
+    lines = []
+    for group in _Matcher(a, b).get_grouped_opcodes():
         (_, a_start, _, b_start, _), (_, _, a_end, _, b_end) = group[0], group[-1]
-        old, new = _range(skipped + a_start, a_end - a_start), _range(skipped + b_start, b_end - b_start)
-        yield f"@@ -{old} +{new} @@\n"
+        lines.append(f"@@ -{_range(a_start, a_end - a_start)} +{_range(b_start, b_end - b_start)} @@\n")
         for tag, i, j, k, m in group:
-            yield from ((" " if tag == "equal" else "-") + line for line in a[i:j])
-            yield from ("+" + line for line in b[k:m] if tag != "equal")
+            lines += [(" " if tag == "equal" else "-") + line for line in a[i:j]]
+            lines += ["+" + line for line in b[k:m] if tag != "equal"]
+    return "".join(lines)
+
+
+class _Matcher(difflib.SequenceMatcher[str]):
+    """Matches only what lies between the common start and the common end."""
+
+    def __init__(self, a: list[str], b: list[str]) -> None:
+        super().__init__()
+        start = _common(a, b)
+        end = _common(a[start:][::-1], b[start:][::-1])
+        old, new = a[start : len(a) - end], b[start : len(b) - end]
+        middle: list[Opcode] = [("replace", 0, len(old), 0, len(new))]
+        if max(len(old), len(new)) <= MAX_MATCHED_LINES:
+            middle = difflib.SequenceMatcher(None, old, new).get_opcodes()
+        self._steps: list[Opcode] = [("equal", 0, start, 0, start)]
+        self._steps += [(tag, start + i, start + j, start + k, start + m) for tag, i, j, k, m in middle]
+        self._steps += [("equal", len(a) - end, len(a), len(b) - end, len(b))]
+
+    def get_opcodes(self) -> list[Opcode]:
+        return [step for step in self._steps if step[1] < step[2] or step[3] < step[4]]
 
 
 def _range(start: int, length: int) -> str:

@@ -35,17 +35,21 @@ class Asking:
 
     def ask(self, stopping_because: str | None) -> list[e.Event]:
         """The events to append for the model's reply."""
-        failure = ModelError(NO_MODEL)
-        if all(offer.name in self._down for offer in self._chain()):
+        chain = self._chain()
+        if not chain:
+            raise ModelError(NO_MODEL)
+        *earlier, last = [offer for offer in chain if offer.name not in self._down] or chain
+        for offer in earlier:
+            try:
+                return self._ask(offer, stopping_because)
+            except ModelError as error:
+                self._lease.tell(type="retry", text=str(error))
+                self._down.add(offer.name)
+        try:
+            return self._ask(last, stopping_because)
+        except ModelError:
             self._down.clear()
-        for offer in self._chain():
-            if offer.name not in self._down:
-                try:
-                    return self._ask(offer, stopping_because)
-                except ModelError as error:
-                    self._lease.tell(type="retry", text=str(failure := error))
-                    self._down.add(offer.name)
-        raise failure
+            raise
 
     def _ask(self, offer: Offer, stopping_because: str | None) -> list[e.Event]:
         state = self._lease.state

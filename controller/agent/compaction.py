@@ -26,7 +26,7 @@ def size_in(state: SessionState, window: Window) -> int:
 def compact(state: SessionState, room: int, summarise: Summarise) -> e.Compacted | None:
     """The change that brings the conversation well under `room` bytes, or as near as it can be brought."""
     conversation, window = state.conversation, state.window
-    tail = _tail_start(conversation, window.first, room // 3)
+    tail = _tail_start(state, room // 3)
     window = replace(window, cleared=max(window.cleared, tail))
     # Stopping just under the limit would mean compacting, and missing the provider's cache, at every step.
     if size_in(state, window) > room * 0.6:
@@ -58,18 +58,17 @@ def in_parts(lines: Iterable[str], size: int) -> Iterator[str]:
         yield "\n\n".join(part)
 
 
-def _tail_start(conversation: list[Message], first: int, room: int) -> int:
-    """Never between a call and its result, nor after results that the model has yet to see."""
-    start, used, unseen = len(conversation), 0, True
-    for at in reversed(range(first, len(conversation))):
-        event = conversation[at].event
-        used += conversation[at].size
-        if isinstance(event, e.AssistantMessage):
-            needed, unseen = unseen and bool(event.calls), False
-        else:
-            needed = unseen and isinstance(event, e.UserMessage)
-        if used > room and not (needed or unseen):
+def _tail_start(state: SessionState, room: int) -> int:
+    """Never between a call and its result, nor after what the model has yet to see in this turn."""
+    conversation, first = state.conversation, state.window.first
+    start = max(first, state.turn_start)
+    for at in range(start, len(conversation)):
+        if isinstance(event := conversation[at].event, e.AssistantMessage):
+            start = at if event.calls else at + 1
+    used = sum(message.size for message in conversation[start:])
+    for at in reversed(range(first, start)):
+        if (used := used + conversation[at].size) > room:
             break
-        if not isinstance(event, e.ToolResult) and (used <= room or needed):
+        if not isinstance(conversation[at].event, e.ToolResult):
             start = at
     return start

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -50,8 +49,10 @@ class Loop:
             if (step := self._next_step()) is None:
                 return False
             try:
-                with suppress(Interrupted):  # the interrupt is in the inbox, for the next round to take
-                    step()
+                step()
+            except Interrupted:
+                if not self._lease.stop.is_set():  # no interrupt waits in the inbox: the worker is stopping
+                    return True
             except ModelError as error:
                 self.abort("failed", str(error))
             if time.monotonic() > deadline:

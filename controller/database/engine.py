@@ -12,6 +12,7 @@ from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, func, make_url, select
+from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from controller.errors import OperatorError
@@ -104,7 +105,7 @@ def _postgresql(text: str) -> Engine:
         url = None
     if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
         raise OperatorError("database_url must look like postgresql://USER:PASSWORD@HOST/NAME.")
-    return create_engine(
+    engine = create_engine(
         url.set(drivername="postgresql+psycopg"),
         connect_args={"connect_timeout": 10},
         pool_size=10,
@@ -112,3 +113,11 @@ def _postgresql(text: str) -> Engine:
         pool_pre_ping=True,
         hide_parameters=True,
     )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: DBAPIConnection, _: object) -> None:
+        # A process that stalls in a transaction must not hold its locks for ever.
+        connection.cursor().execute("SET idle_in_transaction_session_timeout = '60s'")
+        connection.commit()
+
+    return engine

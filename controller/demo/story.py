@@ -64,11 +64,10 @@ class Story:
             _require(time.monotonic() < deadline, f"The review took over {REVIEW_SECONDS // 60} minutes.")
             time.sleep(0.2)
         skills = [self.ana.get(route("skills", skill["name"])) for skill in self.ana.items("/skills")]
-        written = [skill for skill in skills if skill["provenance"]["writer"] == "review"]
-        if skills and not written:
-            raise DidNotHold("Ana's agent saved a skill itself, which left the review nothing to write.")
-        _require(written, f"The review saved no skill (its outcome: {ended[0]['outcome']}).")
-        self._skill = skill = written[0]
+        _require(skills, f"The review saved no skill (its outcome: {ended[0]['outcome']}).")
+        self._skill = skill = max(skills, key=lambda skill: skill["provenance"]["writer"] == "review")
+        if skill["provenance"]["writer"] != "review":
+            self.narrator.line("Ana's agent had saved the skill itself, so the review had nothing to add.")
         _require(skill["scope"] == "private", "The skill is not private.")
         self.narrator.line(f"{skill['name']}: {skill['description']}")
         return "The skill passed the gate. It is signed, and private to Ana."

@@ -7,7 +7,7 @@ from typing import Literal
 
 from controller.library.records import TEAM, Record, Slot, Write
 
-ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn"]
+ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn", "revoked"]
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,8 @@ class Holdings:
         return None
 
     def state_of(self, proposal: Proposal) -> ProposalState:
+        if proposal.outcome == "promoted" and proposal.source.digest in self.revoked:
+            return "revoked"
         if proposal.outcome:
             return proposal.outcome
         if not self.is_active(proposal.source.slot.scope, proposal.source.digest):

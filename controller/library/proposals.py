@@ -19,6 +19,7 @@ from controller.sessions.store import Sessions
 
 WHY_CLOSED = {
     "promoted": "It was promoted already.",
+    "revoked": "It was promoted, then revoked.",
     "rejected": "It was rejected.",
     "conflict": "The team's version has changed since it was shared. Its author can share it again.",
     "withdrawn": "Its content was revoked, or learned from something that was.",

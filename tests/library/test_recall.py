@@ -25,6 +25,7 @@ def test_a_revoked_skill_leaves_live_prompts_and_is_refused_to_everyone(any_team
     assert "Use when testing." not in sent
     assert "revoked" in ana.do(VIEW)[0]
     assert ana.skills() == ben.skills() == set()
+    assert ana.items("/proposals")[0]["state"] == "revoked"
 
 
 def test_the_same_bytes_cannot_return_but_a_rewrite_can(team, ana):

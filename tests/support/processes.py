@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from controller.database import Database
+from controller.settings import load_settings
 from tests.support.sandboxes import remove_sandboxes
 from tests.support.stores import free_port
 from tests.support.team import Team, environment, eventually
@@ -48,6 +50,14 @@ class Deployment:
         eventually(lambda: ready in log.read_text() or process.poll() is not None)
         assert process.poll() is None, log.read_text()
         return process
+
+    @contextmanager
+    def no_open_transaction(self):
+        """On SQLite, a process that is frozen in a transaction would block every other writer."""
+        database = Database(load_settings(self.home, self.environ))
+        with database.write():
+            yield
+        database.close()
 
     def remove_sandboxes(self):
         if (root := self.home / "keys" / "root.json").exists():

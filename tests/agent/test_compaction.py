@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from controller.demo.scripted import call, fail, say
+from tests.support.team import sh
+
+WINDOW = 8000
+TOO_LONG = fail(400, "This model's maximum context length is exceeded.")
+
+
+def plan(team, steps):
+    """Steps in order, whatever the model is still shown of the earlier ones."""
+    steps = iter(steps)
+    team.model.script = lambda r: next(steps, say("Done.")) if r.tool_names else team.plans.summarise(r)
+
+
+def wordy(n):
+    return say(f"Thought {n}. " + "blah " * 500) + sh(f"echo {n}")
+
+
+def tokens(request):
+    return len(json.dumps(request.body)) // 4
+
+
+@pytest.fixture
+def small(serve):
+    return serve(model__context_length=WINDOW)
+
+
+def test_old_tool_output_goes_first_and_the_history_stays_whole(small):
+    plan(small, [sh(f"echo {n}; seq 900") for n in range(12)])
+    chat = small.admin.session()
+    results = chat.do()
+    assert all("\n450\n" in result for result in results)
+    assert {event["summary"] for event in chat.events("compacted")} == {""}
+    sent = small.model.requests[-1].results
+    assert (len(sent), "left out" in sent[0], sent[-1]) == (12, True, results[-1])
+    assert max(map(tokens, small.model.requests)) < WINDOW
+
+
+def test_the_middle_is_summarised_and_the_current_request_wins(stores, serve):
+    team = serve(stores, model__context_length=WINDOW, models='{"small": {}}', agent__cheap_model="small")
+    chat = team.admin.session()
+    chat.send("Paint the door.")
+    chat.settle()
+    plan(team, map(wordy, range(25)))
+    chat.send("Now mend the roof.")
+    assert chat.outcome() == "finished"
+    summaries = [request for request in team.model.requests if not request.tool_names]
+    assert {request.body["model"] for request in summaries} == {"small"}
+    assert "Paint the door." in summaries[0].prompt
+    assert "The story so far." in summaries[1].prompt
+    assert len(summaries) < 10
+    said = [message["content"] for message in team.model.requests[-1].messages if message["role"] == "user"]
+    assert said[0].endswith("The story so far.")
+    assert said[1:] == ["Now mend the roof."]
+    assert max(map(tokens, team.model.requests)) < WINDOW
+    assert len(chat.events("tool_result")) == 25
+
+
+@pytest.mark.parametrize("failure", [fail(500, "down", {"Retry-After": "0"}), say(" ")])
+def test_a_failing_summariser_loses_no_history(small, failure):
+    small.plans.summarise = lambda _: failure
+    plan(small, map(wordy, range(10)))
+    chat = small.admin.session()
+    chat.do()
+    assert chat.outcome() == "finished"
+    assert any(not request.tool_names for request in small.model.requests)
+    assert all(f"Thought {n}." in json.dumps(small.model.requests[-1].body) for n in range(10))
+
+
+def test_context_length_exceeded_compacts_and_goes_on(team, ana):
+    steps = map(wordy, range(15))
+
+    def script(request):
+        if not request.tool_names:
+            return say("The story so far.")
+        return TOO_LONG if tokens(request) > 5000 else next(steps, say("Done."))
+
+    team.model.script = script
+    chat = ana.session()
+    assert len(chat.do()) == 15
+    assert chat.outcome() == "finished"
+    assert chat.events("compacted")
+
+
+def test_a_message_that_can_never_fit_fails_its_turn_only(small):
+    small.model.script = lambda request: TOO_LONG if tokens(request) > WINDOW else say("Fine.")
+    chat = small.admin.session()
+    chat.send("word " * 20_000)
+    assert chat.outcome() == "failed"
+    assert "Send a shorter message" in chat.events("turn_ended")[0]["reason"]
+    chat.send("Hello.")
+    assert chat.outcome() == "finished"
+
+
+def test_no_summary_is_made_from_library_text(small):
+    small.promote(small.admin, "deploy", "The secret step.")
+    plan(small, [call("skill_view", name="deploy"), *map(wordy, range(10))])
+    small.admin.do()
+    [summary, *_] = [request for request in small.model.requests if not request.tool_names]
+    assert "skill_view" in summary.prompt
+    assert "The secret step." not in summary.prompt

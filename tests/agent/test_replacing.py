@@ -1,0 +1,85 @@
+import subprocess
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from controller.agent.tools.replacing import replace_text
+from controller.errors import UserError
+from controller.text import diff_text
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "new", "expected"),
+    [
+        ("a\nb\nc", "b", "x", "a\nx\nc"),
+        ("a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", "x\r\ny\r\nz\r\nc\r\n"),
+        ("a\r\nb\r\n", "\nb", "\nx", "a\r\nx\r\n"),
+        ("a\nb\r\nc\n", "b", "x\ny", "a\nx\r\ny\r\nc\n"),
+        ("a\nb\n", "a\r\nb", "x\r\ny", "x\ny\n"),
+        ("if a:  \r\n\tb\r\nc\r\n", "if a:\n    b", "if a:\n    b\n    d", "if a:\r\n\tb\r\n\td\r\nc\r\n"),
+        ("    if a:\n        b\n", "if a:\n    b\n", "if a:\n    c\nd\n", "    if a:\n        c\n    d\n"),
+        ("x = f(a,   b) + 1\n", "f(a, b)", "g()", "x = g() + 1\n"),
+        ("a  b\na b\n", "a b", "x", "a  b\nx\n"),
+        ("cost: $1 (.*)\n", "$1 (.*)", r"\1 \g<0>", "cost: \\1 \\g<0>\n"),
+        ("a\nb  \nc\n", "b\n", "", "a\nc\n"),
+    ],
+)
+def test_a_replacement_bears_with_whitespace_and_keeps_line_ends(text, old, new, expected):
+    assert replace_text(text, old, new) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "old", "because"),
+    [
+        ("a\nb\na\n", "a", "2 times, at lines 1, 3"),
+        ("aaa", "aa", "2 times"),
+        ("a  b\na   b\n", "a b", "2 times"),
+        ("abc", "x", "not in the file"),
+        ("abc", " \n", "blank"),
+        ("if a:\n    b\n", "if a:\nb", "not indented"),
+    ],
+)
+def test_an_unclear_replacement_is_refused(text, old, because):
+    with pytest.raises(UserError, match=because):
+        replace_text(text, old, "new")
+
+
+def test_every_match_is_replaced_when_asked():
+    assert replace_text("aaa b aa", "aa", "x", everywhere=True) == "xa b x"
+
+
+TEXTS = st.text("ab \t\n", max_size=40)
+
+
+@settings(derandomize=True, deadline=None)
+@given(TEXTS, TEXTS, TEXTS)
+def test_a_file_with_crlf_is_edited_just_as_one_with_lf(text, old, new):
+    def edited(text):
+        try:
+            return replace_text(text, old, new)
+        except UserError as error:
+            return type(error)
+
+    text += "\n"
+    expected = edited(text)
+    assert edited(text.replace("\n", "\r\n")) == (
+        expected.replace("\n", "\r\n") if isinstance(expected, str) else expected
+    )
+
+
+LINES = st.lists(st.sampled_from(["a\n", "a\n", "a\n", "b\n", "\n", "c"]), max_size=25).map("".join)
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(LINES, LINES, LINES, LINES)
+def test_git_applies_a_diff(tmp_path_factory, start, old, new, end):
+    before, after = start + old + end, start + new + end
+    file = tmp_path_factory.getbasetemp() / "diffed"
+    file.write_text(before)
+    if hunks := diff_text(before, after):
+        patch = f"--- a/diffed\n+++ b/diffed\n{hunks}"
+        subprocess.run(
+            ["git", "apply", "--whitespace=nowarn"], input=patch, text=True, cwd=file.parent, check=True
+        )
+    assert file.read_text() == after

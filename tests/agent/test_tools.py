@@ -1,0 +1,91 @@
+import re
+
+import pytest
+
+from controller.demo.scripted import call
+from tests.support.team import create_skill, sh
+
+
+def process(action, **arguments):
+    return lambda request: call("process", action=action, id=request.results[0].split()[-1], **arguments)
+
+
+def test_a_background_process_is_listed_written_to_waited_for_and_killed(ana):
+    _, listed, _, waited, logged, unknown = ana.do(
+        sh("echo ready; read line; echo got $line; exit 4", background=True),
+        call("process", action="list"),
+        process("write", data="tea\n"),
+        process("wait"),
+        process("log", offset=6),
+        call("process", action="poll", session_id="nope"),
+    )
+    assert "[running] echo ready" in listed
+    assert "[exit code 4]" in waited
+    assert waited.endswith("ready\ngot tea")
+    assert logged.splitlines()[1:] == ["got tea", "[bytes 6 to 14 of 14; log has more]"]
+    assert unknown.startswith("Error:")
+    assert "[exit code 137]" in ana.do(sh("sleep 600", background=True), process("kill"))[1]
+
+
+def test_a_patch_returns_its_diff_and_keeps_mode_mark_and_foreign_bytes(ana):
+    chat = ana.session()
+    chat.exec(r"printf '\xef\xbb\xbfcaf\xe9\r\nx = 1\r\n' > f; chmod 755 f")
+    done, missing = chat.do(
+        call("patch", path="f", old_string="x = 1", new_string="x = 2\ny = 3"),
+        call("patch", path="f", old_string="x = 1", new_string="z"),
+    )
+    assert done == "--- a/f\n+++ b/f\n@@ -1,2 +1,3 @@\n caf?\n-x = 1\n+x = 2\n+y = 3\n"
+    assert "Read the file again" in missing
+    assert ana.get(f"{chat.path}/files/f").content == b"\xef\xbb\xbfcaf\xe9\r\nx = 2\r\ny = 3\r\n"
+    assert chat.exec("stat -c %a f")["stdout"] == "755\n"
+
+
+@pytest.mark.parametrize("ripgrep", [True, False])
+def test_files_are_found_by_content_and_name(serve, request, ripgrep):
+    docker = (
+        {"sandbox__backend": "docker", "sandbox__image": request.getfixturevalue("docker_image")}
+        if ripgrep
+        else {}
+    )
+    chat = serve(**docker).admin.session()
+    chat.exec(
+        "mkdir src .git; printf 'one\\n-x 42\\n' | tee src/a.py b.txt .git/c > /dev/null; seq 9 > n; cd /"
+    )
+    if not ripgrep:
+        chat.exec("mkdir ~/few; ln -s $(type -P grep find head cut) ~/few; PATH=~/few")
+    assert chat.exec("type -P rg")["exit_code"] == (not ripgrep)
+    results = chat.do(
+        call("search_files", pattern=r"-x \d+", file_glob="*.py"),
+        call("search_files", pattern="a.py", target="files"),
+        call("search_files", pattern="'; echo $(id); '"),
+        call("search_files", pattern=".", path="n", limit=2),
+        call("search_files", pattern="one"),
+        call("search_files", pattern="("),
+        call("search_files", pattern="x", path="--help"),
+    )
+    assert results[:3] == ["src/a.py:2:-x 42", "src/a.py", "No matches."]
+    assert results[3] == "n:1:1\nn:2:2\n[there are more: narrow the search or raise limit]"
+    assert sorted(results[4].splitlines()) == ["b.txt:1:one", "src/a.py:1:one"]
+    assert all("Mend the pattern or the path" in result for result in results[5:])
+
+
+def test_an_oversized_result_is_cut_to_suit_the_window_and_saved_for_paging(serve):
+    chat = serve(model__context_length=20_000).admin.session()
+    [output] = chat.do(sh("seq 50000 | tee numbers"))
+    assert len(output) <= 12_000
+    assert output.startswith("1\n2\n")
+    [path] = re.findall(r"/home/agent/\S+\.log", output)
+    assert chat.do(call("read_file", path=path, offset=25_000, limit=1))[0].startswith("25000|25000\n")
+
+    [diff] = chat.do(call("patch", path="numbers", old_string="9", new_string="x", replace_all=True))
+    assert len(diff) <= 12_000
+    [path] = re.findall(r"/home/agent/\S+\.txt", diff)
+    assert chat.exec(f"grep -c '^+2500x$' {path}")["stdout"] == "1\n"
+
+
+def test_a_long_skill_is_read_in_pages(serve):
+    admin = serve(model__context_length=20_000).admin
+    admin.do(create_skill("long", "x" * 13_000 + " The end."))
+    first, second = admin.do(call("skill_view", name="long"), call("skill_view", name="long", offset=12_000))
+    assert first.endswith("[more follows: read on with offset=12000]")
+    assert second.endswith("The end.\n")

@@ -1,0 +1,56 @@
+"""Run as a program: workers, one after another, each killed at its first event boundary.
+
+They die by turns just before a commit, with the step's work done, and just after one. So one turn meets
+both sides of every boundary.
+"""
+
+import itertools
+import os
+import signal
+import time
+
+from sqlalchemy import update
+
+import controller.llm.endpoint  # noqa: F401  (slow to import, so it is done once, before the forks)
+from controller.database import Database
+from controller.service import Service
+from controller.sessions.lease import Lease
+from controller.sessions.tables import sessions
+from controller.settings import load_settings
+from controller.workers import Worker
+
+
+def live_briefly(settings, commits):
+    append = Lease.append
+
+    def fatal(lease, *events, **options):
+        if commits:
+            append(lease, *events, **options)
+        print("after" if commits else "before", events[-1].type, flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    Lease.append = fatal
+    Worker(Service(settings, ("provenance", "log"), lambda _: None)).start()
+    time.sleep(60)
+
+
+def main():
+    settings = load_settings()
+    print("ready", flush=True)
+    for commits in itertools.islice(itertools.cycle([False, True]), 200):
+        if (child := os.fork()) == 0:
+            try:
+                live_briefly(settings, commits)
+            finally:
+                os._exit(1)
+        os.waitpid(child, 0)
+        database = Database(settings)
+        with database.write() as connection:  # spares the test the wait for each lease to run out
+            connection.execute(
+                update(sessions).where(sessions.c.woken_at > 0).values(lease_until=0, woken_at=1)
+            )
+        database.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+import os
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from controller.demo.scripted import call
+from tests.support.team import eventually, sh
+
+BLOCKED = "echo ran >> count; until [ -e go ]; do sleep 0.05; done; cat count"
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def shared_stores(request, redis_server, bubblewrap):
+    database = (
+        {"HERMETIC_DATABASE_URL": request.getfixturevalue("postgres_url")}
+        if request.param == "postgresql"
+        else {}
+    )
+    return database | {"HERMETIC_REDIS_URL": redis_server.url}
+
+
+@contextmanager
+def dying_workers(deployment, log):
+    with log.open("w") as output:
+        program = [sys.executable, Path(__file__).with_name("dying_worker.py")]
+        process = subprocess.Popen(
+            program, env=os.environ | deployment.environ, stdout=output, start_new_session=True
+        )
+    try:
+        yield
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_a_worker_killed_at_every_event_boundary_does_nothing_twice(deployment, shared_stores, tmp_path):
+    deployment.configure(shared_stores)
+    _, team = deployment.serve("--no-worker")
+    chat = team.admin.session()
+    chat.start(
+        sh("echo a >> count") + sh("echo b >> count; cat count"),
+        call("memory", action="add", content="Fact."),
+    )
+    with dying_workers(deployment, tmp_path / "deaths"):
+        eventually(lambda: chat.get()["state"] == "idle", seconds=150)
+        eventually(lambda: "after turn_ended" in (tmp_path / "deaths").read_text())
+
+    deaths = [
+        line
+        for line in (tmp_path / "deaths").read_text().splitlines()
+        if line.startswith(("before", "after"))
+    ]
+    boundaries = [
+        event["type"] for event in chat.events() if event["type"] not in ("model_call", "sandbox_attached")
+    ]
+    assert deaths == [f"{side} {kind}" for kind in boundaries for side in ("before", "after")]
+    assert chat.outcome() == "finished"
+    assert team.admin.get(f"{chat.path}/files/count").text == "a\nb\n"
+    _, second, remembered = (event["text"] for event in chat.events("tool_result"))
+    assert second == "a\nb\n[exit code 0]"
+    # Its worker died between the start and the write, and the next cannot tell on which side of it.
+    assert remembered.startswith("Outcome unknown")
+    assert team.admin.items("/memory") == []
+
+
+def test_a_stalled_worker_that_wakes_after_losing_its_lease_changes_nothing(deployment, shared_stores):
+    deployment.configure(shared_stores, worker__lease_seconds=2, worker__threads=1)
+    _, team = deployment.serve("--no-worker")
+    stalled = deployment.worker()
+    chat = team.admin.session()
+    chat.start(sh(BLOCKED), sh("echo second >> count"))
+    eventually(lambda: team.admin.get(f"{chat.path}/files/count").is_success)
+    with deployment.no_open_transaction():
+        stalled.send_signal(signal.SIGSTOP)
+        os.waitpid(stalled.pid, os.WUNTRACED)
+    successor = deployment.worker()
+    team.admin.put(f"{chat.path}/files/go", content=b"")
+    assert chat.outcome() == "finished"
+    events = chat.events()
+
+    successor.terminate()
+    successor.wait()
+    stalled.send_signal(signal.SIGCONT)
+    # It has one thread, so it can take this only once it has finished with the session that it lost.
+    assert team.admin.do(sh("echo awake")) == ["awake\n[exit code 0]"]
+    assert chat.events() == events
+    assert team.admin.get(f"{chat.path}/files/count").text == "ran\nsecond\n"
+
+
+def test_killing_the_whole_service_loses_no_accepted_message(deployment, stores, bubblewrap):
+    deployment.configure(stores, worker__lease_seconds=2)
+    process, team = deployment.serve()
+    chat = team.admin.session()
+    chat.start(sh(BLOCKED))
+    eventually(lambda: team.admin.get(f"{chat.path}/files/count").is_success)
+    chat.start(sh("echo second >> count"))
+    process.kill()
+    process.wait()
+    deployment.serve()
+    team.admin.put(f"{chat.path}/files/go", content=b"")
+    assert chat.outcome() == "finished"
+    assert chat.events("tool_result")[0]["text"] == "ran\n[exit code 0]"
+    assert team.admin.get(f"{chat.path}/files/count").text == "ran\nsecond\n"
