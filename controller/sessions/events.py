@@ -216,6 +216,25 @@ class FileUploaded(Frozen):
     path: str
 
 
+class EgressDecided(Frozen):
+    type: Literal["egress_decided"] = "egress_decided"
+    host: str
+    port: int
+    allowed: bool
+    reason: str
+    """The rule that allowed it, or why it was refused and what to do."""
+    trusted: bool = False
+    """Whether an admin counts this host's content as fit to learn from unasked."""
+    secret: str | None = None
+    """The name of the secret that was added to the request."""
+
+
+class HostGranted(Frozen):
+    type: Literal["host_granted"] = "host_granted"
+    host: str
+    port: int
+
+
 class YoloChanged(Frozen):
     type: Literal["yolo_changed"] = "yolo_changed"
     yolo: bool
@@ -275,6 +294,8 @@ Event = Annotated[
     | ExecStarted
     | ExecResult
     | FileUploaded
+    | EgressDecided
+    | HostGranted
     | YoloChanged
     | Interrupted
     | TurnEnded
