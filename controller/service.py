@@ -15,6 +15,8 @@ from controller.library.proposals import Proposals
 from controller.library.recall import Recall
 from controller.llm import Offers
 from controller.sandboxes import choose_backend
+from controller.schedules import Schedules
+from controller.search import Search
 from controller.sessions.store import Sessions
 from controller.settings import Settings
 from controller.signing.keys import Purpose
@@ -39,6 +41,8 @@ class Service:
         self.gate = Gate(self.library, settings.memory)
         self.proposals = Proposals(self.library, self.accounts, self.sessions)
         self.recall = Recall(self.library, self.accounts)
+        self.search = Search(self.database)
+        self.schedules = Schedules(self.database, self.jobs, self.library)
 
         self.fleet = Fleet(
             self.database, choose_backend(settings, self.installation, progress), settings.sandbox
@@ -47,7 +51,14 @@ class Service:
     def resources(self) -> Resources:
         """For a worker. The API never calls a model."""
         return Resources(
-            self.settings, self.accounts, self.fleet, self.library, self.gate, Offers(self.settings)
+            self.settings,
+            self.accounts,
+            self.fleet,
+            self.library,
+            self.gate,
+            Offers(self.settings),
+            self.search,
+            self.schedules,
         )
 
     def close(self) -> None:

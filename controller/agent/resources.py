@@ -7,6 +7,8 @@ from controller.fleet import Fleet
 from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.llm import Offers
+from controller.schedules import Schedules
+from controller.search import Search
 from controller.settings import Settings
 
 MAX_RESULT_CHARS = 50_000
@@ -24,6 +26,8 @@ class Resources:
     library: Library
     gate: Gate
     offers: Offers
+    search: Search
+    schedules: Schedules
 
     def max_result_chars(self, model: str | None) -> int:
         """About a sixth of the model's window, at most."""

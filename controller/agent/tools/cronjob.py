@@ -29,24 +29,32 @@ class Cronjob(Tool):
 
     def run(self, bench: Bench) -> Outcome:
         if bench.lease.state.unattended and self.action not in ("list", "pause", "remove"):
-            raise Forbidden("A scheduled run may only list, pause or remove schedules. Tell the user instead.")
+            raise Forbidden(
+                "A scheduled run may only list, pause or remove schedules. Tell the user instead."
+            )
         return Outcome(shorten(self._act(bench), bench.max_chars - 50))
 
     def _act(self, bench: Bench) -> str:
         schedules, actor, may_yolo = bench.resources.schedules, bench.actor, bench.lease.state.yolo
         if self.action == "list":
-            return "\n".join(map(_describe, schedules.page(actor, Paging()).items)) or "There are no schedules."
+            return (
+                "\n".join(map(_describe, schedules.page(actor, Paging()).items)) or "There are no schedules."
+            )
         name = self.required("name")
         given = self.model_dump(exclude={"action", "name", "prompt", "schedule"}, exclude_none=True)
         match self.action:
             case "create":
-                plan = Plan(name=name, prompt=self.required("prompt"), schedule=self.required("schedule"), **given)
+                plan = Plan(
+                    name=name, prompt=self.required("prompt"), schedule=self.required("schedule"), **given
+                )
                 return f"Created {_describe(schedules.create(actor, plan, may_yolo=may_yolo))}"
             case "remove":
                 schedules.remove(actor, name, may_yolo=may_yolo)
                 return f"Removed {name}."
             case "run":
-                return f"Started {name} in session {schedules.run(actor, name, may_yolo=may_yolo).session_id}."
+                return (
+                    f"Started {name} in session {schedules.run(actor, name, may_yolo=may_yolo).session_id}."
+                )
             case "update":
                 change = Change(prompt=self.prompt, schedule=self.schedule, **given)
             case _:

@@ -29,8 +29,9 @@ _POSTGRESQL = (
     f"""CREATE TRIGGER search_index_queue AFTER INSERT ON events
     FOR EACH ROW WHEN (NEW.type IN {_MESSAGES}) EXECUTE FUNCTION search_index_queue()""",
     # An array, since a tsvector cannot hold a long message. Every search reads the whole pending list.
-    """CREATE INDEX search_index_terms ON search_index USING gin (string_to_array(terms, ' '))
-    WITH (gin_pending_list_limit = 256)""",
+    """CREATE INDEX search_index_terms ON search_index
+    USING gin (string_to_array(terms, ' '), (ARRAY[id / 4096]))
+    WITH (gin_pending_list_limit = 256) WHERE terms IS NOT NULL""",
 )
 
 
@@ -39,7 +40,9 @@ def upgrade() -> None:
         "search_index",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
         sa.Column("user_id", sa.String(), nullable=False),
-        sa.Column("session_id", sa.String(), sa.ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False),
+        sa.Column(
+            "session_id", sa.String(), sa.ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False
+        ),
         sa.Column("seq", sa.Integer(), nullable=False),
         sa.Column("weight", sa.Float()),
         sa.Column("terms", sa.String()),

@@ -1,0 +1,13 @@
+from fastapi import APIRouter
+
+from controller.api.parameters import Caller, Paged, TheService
+from controller.database import Page
+from controller.search import Hit
+
+router = APIRouter(tags=["search"])
+
+
+@router.get("/search")
+def search(service: TheService, actor: Caller, q: str, paging: Paged) -> Page[Hit]:
+    """The caller's own messages that have every word of `q`, best first. Nothing in `q` is syntax."""
+    return service.search.find(actor, q, paging)

@@ -1,0 +1,111 @@
+"""Taking secrets out of text. Only detect-secrets' patterns are used, never its checks over the network."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from detect_secrets.plugins import (
+    aws,
+    azure_storage_key,
+    discord,
+    github_token,
+    gitlab_token,
+    keyword,
+    mailchimp,
+    pypi_token,
+    sendgrid,
+    slack,
+    square_oauth,
+    stripe,
+    telegram_token,
+    twilio,
+)
+from pydantic import BaseModel, SecretStr
+
+REDACTED = "[REDACTED]"
+# Anything shorter is a placeholder, such as the key `none` for a local model, and would match ordinary words.
+SHORTEST_KNOWN = 6
+
+_DETECTORS = (
+    aws.AWSKeyDetector,
+    azure_storage_key.AzureStorageKeyDetector,
+    discord.DiscordBotTokenDetector,
+    github_token.GitHubTokenDetector,
+    gitlab_token.GitLabTokenDetector,
+    mailchimp.MailchimpDetector,
+    pypi_token.PypiTokenDetector,
+    sendgrid.SendGridDetector,
+    slack.SlackDetector,
+    square_oauth.SquareOAuthDetector,
+    stripe.StripeDetector,
+    telegram_token.TelegramBotTokenDetector,
+    twilio.TwilioKeyDetector,
+)
+# `pwd` is more often a folder.
+_WORDS = "|".join(word.replace("_?", "[_-]?") for word in keyword.DENYLIST if word != "pwd")
+_NAME = rf"(?:(?:{_WORDS}|passphrase|access[_-]?key)(?:[_-]?(?:key|base|hash))?|token|_pass|_pwd)"
+_VALUE = r"""(?P<secret>(?<=")(?:\\.|[^"\\\n])+|(?<=')[^'\n]+|(?<!["'])(?![=${(\[])[^\s"']*[^\s"',;)\\])"""
+_URL_PASSWORD = r"://[^\s:/]{0,200}:(?P<secret>[^\s/]{1,500})@"
+# What detect-secrets lacks, or finds only the start of. Without a group `secret`, the whole match goes.
+_PATTERNS = (
+    # A key that was cut short has no last line.
+    r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+    r"(?:(?s:(?:(?!-----).)*+)-----END [A-Z0-9 ]{1,50}-----|(?:[\s\\n]*+[A-Za-z0-9+/=]{16,})*)",
+    r"(?<![\w-])(?:sk-|hmt_|github_pat_|sk_test_|xapp-|AIza)[\w-]{20,}",
+    r"(?<![\w-])(?:hf_|npm_|gsk_|xai-)[A-Za-z0-9]{30,}",
+    r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
+    r"(?i)(?:bearer |authorization[\"']?: ?[\"']?(?:basic|token) )(?P<secret>[\w.~+/=-]{12,})",
+    _URL_PASSWORD,
+    rf"""(?i){_NAME}\\?["']?\]?[ \t]{{0,20}}(?::=|=>|[:=])[ \t]{{0,20}}(?:\\?["'])?{_VALUE}""",
+    rf"""(?i)--[a-z-]{{0,20}}{_NAME} (?!-)["']?{_VALUE}""",
+)
+
+
+class Redactor:
+    def __init__(self, known: Iterable[str] = ()) -> None:
+        """`known` are secrets to remove whatever they look like."""
+        exact = [re.escape(secret) for secret in known if len(secret) >= SHORTEST_KNOWN]
+        self._patterns = [re.compile(pattern) for pattern in (*exact, *_PATTERNS)]
+        # Issuers lengthen their tokens, so each pattern takes the rest of the word too.
+        self._patterns += [
+            re.compile(rf"(?:{pattern.pattern})[\w-]*", pattern.flags)
+            for detector in _DETECTORS
+            for pattern in detector().denylist
+        ]
+
+    def text(self, text: str) -> str:
+        spans = sorted(
+            match.span("secret" if "secret" in pattern.groupindex else 0)
+            for pattern in self._patterns
+            for match in pattern.finditer(text)
+        )
+        pieces, kept = [], 0
+        for start, end in spans:
+            if start >= kept:
+                pieces += [text[kept:start], REDACTED]
+            kept = max(kept, end)
+        return "".join([*pieces, text[kept:]])
+
+    def data(self, value: Any, name: str = "") -> Any:
+        """JSON data, which stays valid JSON."""
+        match value:
+            case dict():
+                return {self.text(key): self.data(item, key) for key, item in value.items()}
+            case list():
+                return [self.data(item, name) for item in value]
+            case str():
+                return REDACTED if re.search(rf"(?i){_NAME}$", name) else self.text(value)
+        return value
+
+
+def configured_secrets(setting: object) -> Iterator[str]:
+    """Every secret in the settings, and the password of each that is a URL."""
+    match setting:
+        case SecretStr():
+            yield (secret := setting.get_secret_value())
+            for password in re.findall(_URL_PASSWORD, secret):
+                yield from (password, unquote(password))
+        case BaseModel() | dict():
+            for value in dict(setting).values():
+                yield from configured_secrets(value)

@@ -1,0 +1,81 @@
+"""What a schedule is, and what a change makes of it. It does no I/O."""
+
+import re
+
+from pydantic import BaseModel, ConfigDict
+
+from controller.errors import Invalid, TooLarge
+from controller.schedules.timing import next_run, settled
+
+MAX_PROMPT_CHARS = 20_000
+MAX_NAME_CHARS = 80
+MAX_TIMING_CHARS = 200
+MAX_SKILLS = 10
+
+
+class Plan(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    prompt: str
+    schedule: str
+    timezone: str = "UTC"
+    skills: tuple[str, ...] = ()
+    yolo: bool = False
+    paused: bool = False
+
+
+class Change(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str | None = None
+    prompt: str | None = None
+    schedule: str | None = None
+    timezone: str | None = None
+    skills: tuple[str, ...] | None = None
+    yolo: bool | None = None
+    paused: bool | None = None
+
+
+class Schedule(Plan):
+    id: str
+    user_id: str
+    created_at: int
+    next_run_at: int | None
+
+
+def changed(old: Schedule, change: Change, now: int) -> Schedule:
+    """Only a new timing, a pause or a resumption moves the next run."""
+    new = old.model_copy(update=change.model_dump(exclude_none=True))
+    _check(new)
+    same = (new.schedule, new.timezone, new.paused) == (old.schedule, old.timezone, old.paused)
+    return new if same else timed(new, now)
+
+
+def timed(schedule: Schedule, now: int) -> Schedule:
+    """With its first run after `now`."""
+    _check(schedule)
+    text = settled(schedule.schedule, schedule.timezone, now)
+    first = next_run(text, schedule.timezone, now)
+    if first is None and not schedule.paused:
+        raise Invalid(f"`{text}` has no time left to run at. Give the schedule a time in the future.")
+    return schedule.model_copy(update={"schedule": text, "next_run_at": None if schedule.paused else first})
+
+
+def _check(plan: Plan) -> None:
+    if len(plan.prompt) > MAX_PROMPT_CHARS:
+        raise TooLarge(f"A prompt has at most {MAX_PROMPT_CHARS} characters. Move the detail into a skill.")
+    if not plan.prompt.strip() or re.search(r"[\x00\ud800-\udfff]", plan.prompt):
+        raise Invalid("The prompt must be text that says what to do.")
+    if not (len(plan.name) <= MAX_NAME_CHARS and plan.name.isprintable() and plan.name.strip(". ")):
+        raise Invalid(f"A schedule's name is one line of 1 to {MAX_NAME_CHARS} characters.")
+    if "/" in plan.name:
+        raise Invalid("A schedule's name cannot have a slash. Use a dash.")
+    if len(plan.schedule) + len(plan.timezone) > MAX_TIMING_CHARS:
+        raise TooLarge(f"A schedule and its time zone have at most {MAX_TIMING_CHARS} characters.")
+    if not (plan.schedule.isascii() and "\0" not in plan.schedule):
+        raise Invalid("Write the schedule in plain ASCII, like `every 2h`.")
+    if len(plan.skills) > MAX_SKILLS or not all(s.isprintable() and 0 < len(s) <= 64 for s in plan.skills):
+        raise Invalid(f"Give at most {MAX_SKILLS} skills, each by its name.")

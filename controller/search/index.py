@@ -1,0 +1,125 @@
+"""The index: a row for each message. A trigger adds the row with the event, and its terms come later.
+
+So whatever writes events is searchable, and finding what is left to index costs nothing like a scan.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    Connection,
+    Integer,
+    Row,
+    Select,
+    bindparam,
+    column,
+    delete,
+    func,
+    select,
+    table,
+    text,
+    update,
+)
+
+from controller.accounts import Actor
+from controller.database import Database
+from controller.search.messages import indexed, said
+from controller.sessions.events import EVENT
+from controller.sessions.tables import events, sessions
+
+Query = Select[*tuple[Any, ...]]
+Found = list[Row[*tuple[Any, ...]]]
+
+BATCH = 200
+RANKED_TERMS = 12
+BLOCK = 4096  # as in the migration's index
+
+# Not on `metadata`: its migration is written by hand.
+rows = table(
+    "search_index",
+    column("id", BigInteger),
+    *map(column, ("user_id", "session_id", "seq", "weight", "terms")),
+)
+_fts = table("search_index_terms", column("rowid"), column("search_index_terms"))
+
+_queued = (
+    select(rows.c.id, rows.c.user_id, rows.c.session_id, events.c.payload)
+    .join_from(rows, events, (events.c.session_id == rows.c.session_id) & (events.c.seq == rows.c.seq))
+    .where(rows.c.terms.is_(None))
+    .order_by(rows.c.user_id, rows.c.id)
+    .limit(BATCH)
+)
+_fill = update(rows).where(rows.c.id == bindparam("row"), rows.c.terms.is_(None))
+
+
+def fill_batch(database: Database, user_id: str | None = None) -> bool:
+    """Index some queued messages, of one user or of all. Returns whether more may be waiting."""
+    with database.read() as connection:
+        queued = connection.execute(_queued.where(rows.c.user_id == user_id) if user_id else _queued).all()
+    if not queued:
+        return False
+    filled = {}
+    for row in queued:
+        with suppress(ValueError):  # an erased or damaged event must not hold up the rest
+            if message := said(EVENT.validate_json(row.payload or b"")):
+                filled[row.id] = {"row": row.id, **indexed(row.user_id, message)._asdict()}
+    with database.write(lock="search") as connection:
+        # A deletion locks its session and then these rows. Locking in the same order avoids a deadlock.
+        touched = select(sessions.c.id).where(sessions.c.id.in_({row.session_id for row in queued}))
+        connection.execute(touched.with_for_update(read=True, key_share=True)).all()
+        if filled:
+            connection.execute(_fill, list(filled.values()))
+        connection.execute(delete(rows).where(rows.c.id.in_({row.id for row in queued} - filled.keys())))
+    return len(queued) == BATCH
+
+
+def matches(connection: Connection, actor: Actor, codes: Sequence[str], through: int, limit: int) -> Found:
+    """The newest rows up to `through` that have every code: id, session, seq, weight, then counts."""
+    length = func.length(rows.c.terms, type_=Integer)
+    counts = [
+        (length - func.length(func.replace(rows.c.terms, c, ""), type_=Integer)) // len(c)
+        for c in codes[:RANKED_TERMS]
+    ]
+    query = select(rows.c.id, rows.c.session_id, rows.c.seq, rows.c.weight, *counts)
+    newest = _newest_on_sqlite if connection.dialect.name == "sqlite" else _newest_on_postgresql
+    return newest(connection, query.where(rows.c.user_id == actor.id), codes, through, limit)
+
+
+def neighbours(connection: Connection, session_id: str, seq: int, reach: int) -> list[int]:
+    """The numbers of up to `reach` messages on each side of `seq`, and its own if it is one, in order."""
+    within = select(rows.c.seq).where(rows.c.session_id == session_id)
+    before = connection.scalars(within.where(rows.c.seq < seq).order_by(rows.c.seq.desc()).limit(reach))
+    after = connection.scalars(within.where(rows.c.seq >= seq).order_by(rows.c.seq).limit(reach + 1))
+    return sorted([*before, *after])
+
+
+def _newest_on_sqlite(
+    connection: Connection, query: Query, codes: Sequence[str], through: int, limit: int
+) -> Found:
+    query = query.join_from(_fts, rows, rows.c.id == _fts.c.rowid)
+    query = query.where(_fts.c.search_index_terms.match(" ".join(codes)), _fts.c.rowid <= through)
+    return list(connection.execute(query.order_by(_fts.c.rowid.desc()).limit(limit)))
+
+
+def _newest_on_postgresql(
+    connection: Connection, query: Query, codes: Sequence[str], through: int, limit: int
+) -> Found:
+    """GIN gives matches in no order, so it also lists each row's block of ids. Asking for the newest block,
+    then for ever more at once, spares a common word from reading all of its matches."""
+    indexed_as = text(
+        "terms IS NOT NULL AND string_to_array(terms, ' ') @> CAST(:codes AS text[]) "
+        f"AND ARRAY[id / {BLOCK}] && CAST(:blocks AS bigint[])"
+    )
+    # Given the bare id, the planner would walk the primary key: the whole table, for a rare word.
+    order = rows.c.id + 0
+    query = query.where(indexed_as, order <= through).order_by(order.desc())
+    newest = min(through, connection.scalar(select(func.max(rows.c.id))) or 0)
+    blocks, step = range(newest // BLOCK, -1, -1), 2
+    found: Found = []
+    while blocks and len(found) < limit:
+        asked = {"codes": list(codes), "blocks": list(blocks[:step])}
+        found += connection.execute(query.limit(limit - len(found)), asked)
+        blocks, step = blocks[step:], step * 4
+    return found

@@ -1,0 +1,84 @@
+import time
+
+import pytest
+
+from controller.export.redaction import Redactor, configured_secrets
+from controller.settings import load_settings
+
+BODY = "Ab3dEf6hIj9lMn2pQr5tUv8xYz1bCd4fGh7j"
+# In two halves, so that no scanner takes this file for a leak.
+BEGIN, END = "-----BEGIN RSA PRIV" + "ATE KEY-----", "-----END RSA PRIV" + "ATE KEY-----"
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        *(
+            ("use {} now", prefix + BODY)
+            for prefix in ("ghp_", "hmt_", "sk-proj-", "sk_live_", "hf_", "AIza")
+        ),
+        ("use {} now", "glpat-" + BODY[:20]),
+        ("id={},", "AKIA" + "IOSFODNN7EXAMPLE"),
+        ("({})", "xoxb-" + "123456-654321-" + BODY),
+        ("{} ", f"eyJ{BODY}.eyJ{BODY}.{BODY}"),
+        ("a\n{}\nb", f"{BEGIN}\nProc-Type: 4,ENCRYPTED\n\n{BODY}\nab==\n{END}"),
+        ("{}\n[cut short]", f"{BEGIN}\n{BODY}\n{BODY}"),
+        ("postgres://me:{}@db/app", "p@ss!w0rd"),
+        ("redis://:{}@cache", "hunter2"),
+        ("export DB_PASSWORD={}; run", "hunter2"),
+        ("AWS_SECRET_ACCESS_KEY = {}\n", f"{BODY}/+ab"),
+        ('"api_key": "{}", "n": 1', 'two \\" words'),
+        ("secret = '{}'", "two words"),
+        ("  password: {}\n  user: me", "hunter2"),
+        ("mysql --password {} app", "hunter2"),
+        ("-H 'Authorization: Bearer {}'", BODY),
+    ],
+)
+def test_only_the_secret_is_removed(template, secret):
+    assert Redactor().text(template.format(secret)) == template.format("[REDACTED]")
+
+
+def test_ordinary_text_is_left_alone():
+    text = (
+        "PWD=/workspace max_tokens=100 TOKEN=$TOKEN if password == other: task-runner-with-a-long-name "
+        'https://example.com:8080/a@b git@host:me/app password = "" The password is in the vault. '
+        + "ab12"
+        * 10
+    )
+    assert Redactor().text(text) == text
+
+
+def test_json_stays_json():
+    data = {"password": "hunter2", "steps": [{"command": 'TOKEN="abc" make'}], "n": 1}
+    assert Redactor().data(data) == {
+        "password": "[REDACTED]",
+        "steps": [{"command": 'TOKEN="[REDACTED]" make'}],
+        "n": 1,
+    }
+
+
+def test_configured_secrets_go_whatever_they_look_like(tmp_path):
+    environ = {"HERMETIC_MODEL__API_KEY": "plain words", "HERMETIC_REDIS_URL": "redis://:open%20sesame@cache"}
+    redactor = Redactor(configured_secrets(load_settings(tmp_path, environ)))
+    assert redactor.text("plain words, open sesame") == "[REDACTED], [REDACTED]"
+
+
+def test_repetitive_text_is_quick():
+    started = time.process_time()
+    for piece in (
+        "eyJ",
+        "://a:",
+        "password",
+        "token=",
+        "token='",
+        "1",
+        "a",
+        " ",
+        "-",
+        BEGIN,
+        "aws",
+        "xoxb-1-",
+        "sk-",
+    ):
+        Redactor().text(piece * (200_000 // len(piece)))
+    assert time.process_time() - started < 20

@@ -1,0 +1,77 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from controller.clock import DAY, MINUTE
+from controller.errors import Invalid
+from controller.schedules.timing import next_run, settled
+
+WARSAW = "Europe/Warsaw"
+
+
+def at(text):
+    return int(datetime.fromisoformat(text).timestamp() * 1000)
+
+
+def local(moment):
+    return datetime.fromtimestamp(moment / 1000, ZoneInfo(WARSAW)).strftime("%d %H:%M%z")
+
+
+@pytest.mark.parametrize(
+    ("start", "expected"),
+    [
+        ("2027-03-27T00:00+01:00", ["27 02:30+0100", "28 03:00+0200", "29 02:30+0200"]),
+        ("2027-10-30T00:00+02:00", ["30 02:30+0200", "31 02:30+0200", "01 02:30+0100"]),
+    ],
+)
+def test_half_past_two_comes_once_a_day_across_both_clock_changes(start, expected):
+    # Asked every ten minutes, as by a worker that is late or has just restarted.
+    asked = range(at(start), at(start) + 2 * DAY, 10 * MINUTE)
+    times = {now: next_run("30 2 * * *", WARSAW, now) for now in asked}
+    assert [local(time) for time in sorted(set(times.values()))] == expected
+    assert all(time > now for now, time in times.items())
+
+
+def test_an_interval_keeps_its_step_after_downtime():
+    due = at("2027-01-01T10:00Z")
+    assert next_run("every 2h", "UTC", due + 1500, due) == at("2027-01-01T12:00Z")
+    assert next_run("every 2h", "UTC", due + DAY + MINUTE, due) == at("2027-01-02T12:00Z")
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("30m", "01 12:30+0100"),
+        ("in 2 hours", "01 14:00+0100"),
+        ("Every  90 mins", "01 13:30+0100"),
+        ("every day", "02 12:00+0100"),
+        ("@daily", "02 00:00+0100"),
+        ("0 8 * * mon", "04 08:00+0100"),
+        ("2027-01-05 09:00", "05 09:00+0100"),
+        ("2027-01-05T09:00Z", "05 10:00+0100"),
+    ],
+)
+def test_each_way_to_write_a_schedule(text, first):
+    now = at("2027-01-01T12:00+01:00")
+    assert local(next_run(settled(text, WARSAW, now), WARSAW, now)) == first
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "soon",
+        "every 59s",
+        "every 0m",
+        "every 1 month",
+        "5ms",
+        "* * * * * *",
+        "61 * * * *",
+        "0 0 30 2 *",
+        "9999-12-31T23:59-05:00",
+    ],
+)
+def test_what_is_no_schedule_is_refused(text):
+    with pytest.raises(Invalid):
+        next_run(settled(text, WARSAW, 0), WARSAW, 0)
