@@ -15,6 +15,15 @@ def resolve(path: str) -> str:
     return os.path.join(WORKSPACE, path)
 
 
+def nearest_existing(folder: str) -> str:
+    """Where a draft waits, so that an upload that fails leaves no new folder behind."""
+    while not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    if not os.path.isdir(folder):
+        raise _error(errno.ENOTDIR)
+    return folder
+
+
 def open_regular(path: str, mode: str) -> FileIO:
     """Open without waiting, and refuse a pipe or a device, which might never end."""
     with suppress(FileNotFoundError):
@@ -65,8 +74,7 @@ async def write(quota: Quota, channel: Channel, request: Message) -> Message:
     if request["executable"]:
         mode |= (mode & 0o444) >> 2
     room = await quota.room() + replaced
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    draft = os.path.join(os.path.dirname(path), f".hermetic-{os.urandom(8).hex()}")
+    draft = os.path.join(nearest_existing(os.path.dirname(path)), f".hermetic-{os.urandom(8).hex()}")
     size = 0
     try:
         with quota.uploading(), open(draft, "xb") as file:
@@ -75,6 +83,7 @@ async def write(quota: Quota, channel: Channel, request: Message) -> Message:
                 if size > room:
                     raise _error(errno.EDQUOT)
             os.fchmod(file.fileno(), mode)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
         os.replace(draft, path)
     finally:
         with suppress(OSError):
