@@ -1,0 +1,1 @@
+"""Measurements beside peers. docs/benchmarks.md gives the method and the figures."""
