@@ -8,7 +8,19 @@ from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI
 from sqlalchemy import select
 
-from controller.api import events, library, models, proposals, sessions, users, workspace
+from controller.api import (
+    events,
+    export,
+    library,
+    models,
+    proposals,
+    schedules,
+    search,
+    sessions,
+    transfers,
+    users,
+    workspace,
+)
 from controller.api.body_limit import BodyLimit
 from controller.api.problems import PROBLEM_RESPONSES, answer_with_problems
 from controller.service import Service
@@ -29,7 +41,19 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.add_middleware(BodyLimit)
     answer_with_problems(app)
-    for routes in (users, sessions, events, workspace, library, models, proposals):
+    for routes in (
+        users,
+        sessions,
+        events,
+        transfers,
+        workspace,
+        library,
+        models,
+        proposals,
+        search,
+        schedules,
+        export,
+    ):
         app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
 
     @app.get("/healthz")
