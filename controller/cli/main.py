@@ -8,16 +8,36 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from controller.cli import chat, login, memory, proposals, run, service, sessions, skills, users
+from controller.cli import (
+    chat,
+    doctor,
+    export,
+    files,
+    login,
+    memory,
+    proposals,
+    run,
+    schedules,
+    search,
+    service,
+    sessions,
+    skills,
+    users,
+)
 from controller.cli.output import note, one_line, say
 from controller.errors import HermeticError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.add_typer(service.app)
+app.add_typer(doctor.app)
 app.add_typer(login.app)
 app.add_typer(run.app)
 app.add_typer(chat.app)
 app.add_typer(sessions.app)
+app.add_typer(search.app)
+app.add_typer(export.app)
+app.add_typer(schedules.app)
+app.add_typer(files.app)
 app.add_typer(skills.app)
 app.add_typer(memory.app)
 app.add_typer(proposals.app)

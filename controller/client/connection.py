@@ -111,6 +111,16 @@ class Client:
             yield (self._parse(event.data) for event in source if event.data)
 
     @contextmanager
+    def download(self, path: str) -> Iterator[Iterator[bytes]]:
+        """A body of any size. It waits without limit, as the sandbox may be queued."""
+        with self._reaching(), self._http.stream("GET", path, timeout=None) as response:
+            self._check(response)
+            try:
+                yield response.iter_bytes()
+            except httpx2.TransportError:
+                raise errors.OperatorError("The download was cut short. Try it again.") from None
+
+    @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield

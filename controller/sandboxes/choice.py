@@ -16,7 +16,9 @@ RECORD = "sandbox-backend"
 Progress = Callable[[str], None]
 
 
-def choose_backend(settings: Settings, installation: str, progress: Progress) -> Backend:
+def choose_backend(
+    settings: Settings, installation: str, progress: Progress, *, remember: bool = True
+) -> Backend:
     """`auto` chooses once for each home, so that an outage never strands its workspaces."""
     checked_id(installation)
     record = settings.home / RECORD
@@ -35,7 +37,7 @@ def choose_backend(settings: Settings, installation: str, progress: Progress) ->
                 ) from error
         else:
             raise OperatorError(f"{record} names no backend. Set HERMETIC_SANDBOX__BACKEND.")
-        if backend.name != recorded:
+        if remember and backend.name != recorded:
             write_private(record, f"{backend.name}\n".encode())
     gaps = f" It does not enforce: {', '.join(backend.unenforced)}." if backend.unenforced else ""
     progress(f"Sandboxes run in {backend.name}.{gaps}")

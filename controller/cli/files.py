@@ -1,0 +1,141 @@
+import io
+import os
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+
+from controller.cli.output import note, revealed, say
+from controller.client import connect, route
+from controller.errors import Conflict, Invalid, TooLarge
+from sandbox_image.executor.protocol import CHUNK, MAX_TRANSFER, WORKSPACE
+from sandbox_image.executor.tars import pack, unpacking
+
+Session = Annotated[str, typer.Argument(metavar="SESSION")]
+
+app = typer.Typer(name="files", help="Copy files and folders to and from a session's workspace.")
+
+
+@app.command()
+def put(
+    session: Session,
+    local: Annotated[Path, typer.Argument(metavar="LOCAL")],
+    remote: Annotated[str | None, typer.Argument(metavar="[REMOTE]")] = None,
+) -> None:
+    """Upload a file or a folder, whole or not at all.
+
+    REMOTE is its path in the workspace, by default its own name. A folder's content is merged into REMOTE,
+    and `.` is the workspace itself. A file goes inside a REMOTE that ends in a slash.
+    """
+    if local.stat().st_size > MAX_TRANSFER:
+        raise TooLarge(f"{local} is larger than the {MAX_TRANSFER >> 30} GiB of one transfer.")
+    name = local.resolve().name if local.name in ("", "..") else local.name
+    path = _in_workspace(name if remote is None else remote)
+    if local.is_dir():
+        kind, content = "folders", pack(str(local))
+    else:
+        kind, content = "files", _chunks(local)
+        if remote is not None and (remote.endswith("/") or not path.name):
+            path /= local.name
+    with connect() as client:
+        client.get(route("sessions", session))  # a refusal would be read only after the whole upload
+        client.request("PUT", _route(session, kind, path), content=content, timeout=None)
+    say(f"Copied {local} to {WORKSPACE / path}.")
+
+
+@app.command()
+def get(
+    session: Session,
+    remote: Annotated[str, typer.Argument(metavar="REMOTE")],
+    local: Annotated[str | None, typer.Argument(metavar="[LOCAL]")] = None,
+) -> None:
+    """Download a file or a folder, whole or not at all.
+
+    LOCAL is by default its own name, here. A folder's content is merged into LOCAL, without the links that
+    lead out of it. A file goes inside a LOCAL that is a folder.
+    """
+    path = _in_workspace(remote)
+    target = Path(local or (WORKSPACE / path).name)
+    with connect() as client:
+        try:
+            with client.download(_route(session, "folders", path)) as chunks:
+                save_folder(chunks, target)
+        except Conflict:  # it is not a folder
+            if local and (local.endswith("/") or target.is_dir()):
+                target /= path.name
+            with client.download(_route(session, "files", path)) as chunks:
+                _save_file(chunks, target)
+    say(f"Copied {WORKSPACE / path} to {target}.")
+
+
+def _in_workspace(remote: str) -> PurePosixPath:
+    path = PurePosixPath(WORKSPACE, remote)
+    if ".." in path.parts or not path.is_relative_to(WORKSPACE):
+        raise Invalid(f"{remote} is not inside {WORKSPACE}.")
+    return path.relative_to(WORKSPACE)
+
+
+def _route(session: str, kind: str, path: PurePosixPath) -> str:
+    try:
+        return f"{route('sessions', session, kind)}/{quote('/'.join(path.parts))}"
+    except UnicodeError:
+        raise Invalid("That name is not UTF-8. Give another as REMOTE.") from None
+
+
+def _chunks(file: Path) -> Iterator[bytes]:
+    with file.open("rb") as content:
+        while chunk := content.read(CHUNK):
+            yield chunk
+
+
+def _save_file(chunks: Iterator[bytes], target: Path) -> None:
+    if target.exists() and not target.is_file():
+        raise Invalid(f"{target} is not a file, so it cannot be replaced. Give another LOCAL.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".hermetic-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode & 0o777)
+            file.writelines(chunks)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = filter(None, chunks)
+        self._rest = b""
+
+    def read(self, size: int = CHUNK) -> bytes:
+        data = self._rest or next(self._chunks, b"")
+        self._rest = data[size:]
+        return data[:size]
+
+
+def save_folder(chunks: Iterator[bytes], target: Path) -> None:
+    """The sandbox wrote this archive, so nothing in it is trusted."""
+    try:
+        with unpacking(_Reader(chunks), str(target), MAX_TRANSFER, compressed=False) as stage:
+            for parent, folders, files in os.walk(stage):
+                for name in folders + files:
+                    _disarm(Path(stage), Path(parent, name))
+    except OSError as error:
+        raise Invalid(f"Cannot unpack into {target}: {revealed(error.strerror or str(error))}.") from None
+
+
+def _disarm(stage: Path, path: Path) -> None:
+    if not path.is_symlink():
+        path.chmod(path.stat().st_mode & ~(stat.S_IWGRP | stat.S_IWOTH))
+        return
+    name, link = path.relative_to(stage), path.readlink()
+    climbs = link.parts.count("..")
+    # After another link, `..` could lead anywhere, so it may come only at the start.
+    if link.is_absolute() or climbs >= len(name.parts) or ".." in link.parts[climbs:]:
+        path.unlink()
+        note(revealed(f"Left out the link {name}, which may lead outside the folder: {link}"))

@@ -1,0 +1,25 @@
+"""Checks an installation by trying it. It repairs nothing, and one failed check hides no other."""
+
+from collections.abc import Callable, Iterator
+
+from controller.doctor.findings import Finding
+from controller.doctor.models import check_models
+from controller.doctor.sandboxes import check_sandboxes
+from controller.doctor.stores import check_redis, check_storage
+from controller.errors import OperatorError
+from controller.settings import Settings
+
+__all__ = ["Finding", "examine"]
+
+
+def examine(load: Callable[[], Settings], progress: Callable[[str], None]) -> Iterator[Finding]:
+    try:
+        settings = load()
+    except OperatorError as error:
+        yield Finding("settings", "failed", f"{error} Every other check needs the settings.")
+        return
+    yield Finding("settings", "ok", f"the home folder is {settings.home}")
+    yield from check_storage(settings)
+    yield check_redis(settings)
+    yield from check_models(settings)
+    yield from check_sandboxes(settings, progress)

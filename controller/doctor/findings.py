@@ -1,0 +1,31 @@
+"""What one check found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from redis import RedisError
+from sqlalchemy.exc import SQLAlchemyError
+
+from controller.errors import HermeticError
+
+FAULTS = (HermeticError, OSError, SQLAlchemyError, RedisError)
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+def attempt(check: str, probe: Callable[[], str], advice: str = "") -> Finding:
+    try:
+        return Finding(check, "ok", probe())
+    except FAULTS as error:
+        return failure(check, error, advice)
+
+
+def failure(check: str, error: Exception, advice: str = "") -> Finding:
+    cause = str(getattr(error, "orig", error)).strip().partition("\n")[0].rstrip(".")
+    return Finding(check, "failed", f"{cause}. {advice}".strip())

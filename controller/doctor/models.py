@@ -1,0 +1,37 @@
+"""One tiny real call to each model on offer."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+
+from controller.agent.resources import NO_MODEL
+from controller.doctor.findings import Finding, attempt
+from controller.llm import Interrupted, Model, ModelError
+from controller.settings import Settings
+from controller.settings.schema import ModelSettings
+
+PATIENCE_SECONDS = 60
+
+
+def check_models(settings: Settings) -> Iterator[Finding]:
+    if not (offered := settings.offered_models()):
+        yield Finding("model", "warning", NO_MODEL)
+    for name, model in offered.items():
+        yield attempt(f"model {name}", partial(_ask, model))
+
+
+def _ask(settings: ModelSettings) -> str:
+    late = threading.Event()
+    timer = threading.Timer(PATIENCE_SECONDS, late.set)
+    timer.start()
+    try:
+        with closing(Model(settings, backoff=0.05)) as model:
+            model.complete([{"role": "user", "content": "Reply with the word OK."}], [], stop=late)
+    except Interrupted:
+        raise ModelError(
+            f"It gave no reply in {PATIENCE_SECONDS} seconds. Check model.base_url, and its server's log."
+        ) from None
+    finally:
+        timer.cancel()
+    return "it answers"

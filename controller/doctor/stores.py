@@ -1,0 +1,86 @@
+"""The database, the keys and the ledger, which must belong together, and Redis."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import inspect, select
+
+from controller import bus
+from controller.database import Database
+from controller.doctor.findings import FAULTS, Finding, attempt, failure
+from controller.errors import OperatorError
+from controller.installation import installation
+from controller.library.ledger import Ledger
+from controller.settings import Settings
+from controller.signing.keys import ALL_PURPOSES, Keyring, Purpose, load_keys
+
+RESTORE = "Restore the database and the home folder from one backup."
+
+
+def check_storage(settings: Settings) -> Iterator[Finding]:
+    folder = settings.home / "keys"
+    with ExitStack() as stack:
+        try:
+            database = Database(settings)
+            stack.callback(database.close)
+            owner = _owner(database)
+        except FAULTS as error:
+            where = "database_url, and that its server is up" if settings.database_url else settings.home
+            yield failure("database", error, f"Check {where}.")
+            owner = None
+        else:
+            yield Finding("database", "ok", f"{'SQLite' if database.embedded else 'PostgreSQL'} answers")
+            if not owner and not folder.exists():
+                yield Finding("keys", "warning", "There are none yet. The first `hermetic serve` makes them.")
+                return
+        try:
+            keyring = load_keys(folder, ())
+        except OperatorError as error:
+            yield failure("keys", error)
+            return
+        for purpose in ALL_PURPOSES:
+            yield _check_key(settings, purpose)
+        if owner:
+            yield attempt("ledger", partial(_verify, database, keyring, owner, settings.home), RESTORE)
+        else:
+            yield Finding("ledger", "warning", "It was not checked: no database of these keys could be read.")
+
+
+def _owner(database: Database) -> str | None:
+    """The installation that has used this database, if one has."""
+    with database.read() as connection:
+        used = inspect(connection).has_table(installation.name)
+        return connection.scalar(select(installation.c.id)) if used else None
+
+
+def _check_key(settings: Settings, purpose: Purpose) -> Finding:
+    check, file = f"{purpose} key", settings.home / "keys" / f"{purpose}.pem"
+    if purpose == "promotion" and settings.redis_url and not file.exists():
+        return Finding(check, "warning", f"{file} is missing. Only `hermetic worker` runs without it.")
+    try:
+        load_keys(file.parent, [purpose])
+    except OperatorError as error:
+        return failure(check, error, "" if "Restore" in str(error) else "Restore it from a backup.")
+    if file.stat().st_mode & 0o077:
+        return Finding(check, "failed", f"Other users have access to it. Run `chmod 600 {file}`.")
+    return Finding(check, "ok", "it matches the root, and only its owner can read it")
+
+
+def _verify(database: Database, keyring: Keyring, owner: str, home: Path) -> str:
+    if owner != keyring.root.installation:
+        raise OperatorError("The keys belong to another database.")
+    with Ledger(database, keyring, home / "ledger-head").reading():
+        return "every record verifies"
+
+
+def check_redis(settings: Settings) -> Finding:
+    def ping() -> str:
+        with bus.connect(settings) as redis:
+            redis.ping()
+        return "Redis answers"
+
+    if not settings.redis_url:
+        return Finding("queue", "ok", "it is inside the service's process")
+    return attempt("queue", ping, "Check redis_url, and that its server is up.")
