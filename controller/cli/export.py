@@ -18,10 +18,11 @@ def export(
     ] = "markdown",
 ) -> None:
     """Print a session's whole history, with secrets redacted."""
-    with connect() as client:
-        text = client.get(route("sessions", session_id, "export"), format=form, wrapped="true")["text"]
+    path = route("sessions", session_id, "export")
+    with connect() as client, client.download(f"{path}?format={form}") as chunks:
+        data = b"".join(chunks)
     if sys.stdout.isatty():
-        say(text, end="")
+        say(data.decode(), end="")
     else:  # a file gets the exact bytes
         with open(sys.stdout.fileno(), "wb", closefd=False) as file:
-            file.write(text.encode())
+            file.write(data)

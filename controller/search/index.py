@@ -106,20 +106,21 @@ def _newest_on_sqlite(
 def _newest_on_postgresql(
     connection: Connection, query: Query, codes: Sequence[str], through: int, limit: int
 ) -> Found:
-    """GIN gives matches in no order, so it also lists each row's block of ids. Asking for the newest block,
+    """GIN gives matches in no order, so it also lists each row's block of ids. Asking for the newest blocks,
     then for ever more at once, spares a common word from reading all of its matches."""
-    indexed_as = text(
-        "terms IS NOT NULL AND string_to_array(terms, ' ') @> CAST(:codes AS text[]) "
-        f"AND ARRAY[id / {BLOCK}] && CAST(:blocks AS bigint[])"
-    )
+    has_all = text("terms IS NOT NULL AND string_to_array(terms, ' ') @> CAST(:codes AS text[])")
+    in_blocks = text(f"ARRAY[id / {BLOCK}] && CAST(:blocks AS bigint[])")
     # Given the bare id, the planner would walk the primary key: the whole table, for a rare word.
     order = rows.c.id + 0
-    query = query.where(indexed_as, order <= through).order_by(order.desc())
+    query = query.where(has_all.bindparams(codes=list(codes)), order <= through).order_by(order.desc())
     newest = min(through, connection.scalar(select(func.max(rows.c.id))) or 0)
-    blocks, step = range(newest // BLOCK, -1, -1), 2
+    blocks, start, step = range(newest // BLOCK, -1, -1), 0, 2
     found: Found = []
-    while blocks and len(found) < limit:
-        asked = {"codes": list(codes), "blocks": list(blocks[:step])}
-        found += connection.execute(query.limit(limit - len(found)), asked)
-        blocks, step = blocks[step:], step * 4
+    while start < len(blocks) and len(found) < limit:
+        rest = query.limit(limit - len(found))
+        # At this rate the matches are so few that reading them all is quicker than naming blocks.
+        if len(found) * len(blocks) < start * limit * 5:
+            return [*found, *connection.execute(rest.where(order < (blocks[start] + 1) * BLOCK))]
+        found += connection.execute(rest.where(in_blocks), {"blocks": list(blocks[start : start + step])})
+        start, step = start + step, step * 2
     return found

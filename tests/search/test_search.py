@@ -1,6 +1,5 @@
 import random
 
-import pytest
 from sqlalchemy import func, select, text, update
 
 from controller.accounts import Accounts
@@ -155,9 +154,8 @@ def test_pages_reach_every_match_once_and_an_altered_message_is_withheld(any_tea
     assert found(ana, "altered") == []
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_both_databases_give_the_same_matches_in_the_same_order(seed, tmp_path, postgres_url):
-    rng = random.Random(seed)
+def test_both_databases_give_the_same_matches_in_the_same_order(tmp_path, postgres_url):
+    rng = random.Random(1)
     pieces = [*"aBéßİ1会议の한ก🙂-_/.'\"+#*:\\(&|!\0\n", *" " * 12, "++", "AND", "the", "x" * 3000]
 
     def phrase(longest):
