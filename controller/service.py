@@ -6,14 +6,19 @@ from controller import bus
 from controller.accounts import Accounts
 from controller.agent.resources import Resources
 from controller.database import Database
+from controller.egress import Grants, Policy, Proxy, Secrets
 from controller.fleet import Fleet
 from controller.installation import open_keys
 from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.library.ledger import Ledger
+from controller.library.lessons import Lessons
 from controller.library.proposals import Proposals
 from controller.library.recall import Recall
 from controller.llm import Offers
+from controller.oversight.budgets import Budgets
+from controller.oversight.standing import StandingApprovals
+from controller.oversight.stop import Stop
 from controller.sandboxes import choose_backend
 from controller.schedules import Schedules
 from controller.search import Search
@@ -37,16 +42,23 @@ class Service:
 
         self.accounts = Accounts(self.database)
         self.sessions = Sessions(self.database, self.jobs)
+        policy = Policy(settings)
+        self.secrets = Secrets(self.database, settings.home / "keys")
+        self.grants = Grants(self.database, self.sessions, self.jobs, policy)
+        self.proxy = Proxy(settings, policy, self.grants, self.secrets)
         self.library = Library(Ledger(self.database, keyring, settings.home / "ledger-head"))
         self.gate = Gate(self.library, settings.memory)
         self.proposals = Proposals(self.library, self.accounts, self.sessions)
         self.recall = Recall(self.library, self.accounts)
+        self.lessons = Lessons(self.library, self.gate, self.accounts)
+        self.standing = StandingApprovals(self.database)
         self.search = Search(self.database)
         self.schedules = Schedules(self.database, self.jobs, self.library)
 
         self.fleet = Fleet(
             self.database, choose_backend(settings, self.installation, progress), settings.sandbox
         )
+        self.stop = Stop(self.database, self.jobs, self.fleet)
 
     def resources(self) -> Resources:
         """For a worker. The API never calls a model."""
@@ -59,6 +71,8 @@ class Service:
             Offers(self.settings),
             self.search,
             self.schedules,
+            Budgets(self.database, self.settings.budget),
+            self.standing,
         )
 
     def close(self) -> None:

@@ -6,11 +6,13 @@ from typing import Literal
 from controller.errors import Forbidden
 
 Role = Literal["member", "reviewer", "admin"]
-Permission = Literal["review proposals", "revoke skills", "manage users"]
+Permission = Literal["review proposals", "revoke skills", "stop sessions", "share secrets", "manage users"]
 
 PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "review proposals": ("reviewer", "admin"),
     "revoke skills": ("admin",),
+    "stop sessions": ("admin",),
+    "share secrets": ("admin",),
     "manage users": ("admin",),
 }
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 
 from controller.accounts import Actor
+from controller.agent.approval import approval_needed
 from controller.agent.repeats import count_repeats
 from controller.agent.resources import Resources
-from controller.agent.risk import assess
-from controller.agent.tools import Bench, Outcome, Tool, Toolbox
+from controller.agent.tools import Bench, Outcome, Toolbox
 from controller.errors import HermeticError
 from controller.sandboxes import CommandResult, FileError, Sandbox, SandboxLost
 from controller.sessions import events as e
@@ -24,7 +24,6 @@ from controller.text import shorten
 UNKNOWN = "Outcome unknown: {}. It was not run again. Check what it did before you repeat it."
 RESTARTED = "The sandbox was restarted. Its files are intact, but its processes and shell state are gone."
 CUT_OFF = "Not run: your reply was cut off at its length limit. Do less in one call."
-NOBODY = "Not run: it {}, and nobody is here to approve that. Find a safe way, or report it."
 REPEATING = "\n[Warning: you have repeated this {} times. Try something else, or the turn will be stopped.]"
 INTERRUPTED = "Not run: the user interrupted."
 
@@ -71,9 +70,11 @@ class Calls:
             return Outcome(INTERRUPTED, failed=True)
         elif call.decision and not call.decision.approved:
             return Outcome(f"Not run: denied. {call.decision.reason} Do not work around this.", failed=True)
-        elif not call.decision and (request := self._approval_needed(call, tool)):
-            if self.lease.state.unattended:
-                return Outcome(NOBODY.format(request.risk), failed=True)
+        elif self.resources.budgets.seconds_left(self.actor.id, self.lease.state) <= 0:
+            return Outcome("Not run: the time budget is used up.", failed=True)
+        elif (command := tool.command_to_assess()) and (
+            request := approval_needed(self.resources, self.actor, self.lease.state, call, command)
+        ):
             self.lease.append(request)
             return None
         started = e.ToolStarted(call=call.key, name=call.call.name, arguments=call.call.arguments)
@@ -83,12 +84,6 @@ class Calls:
             bench = Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox)
             outcome = tool.run(bench)
             return _fit(outcome, bench) if sandbox else outcome
-
-    def _approval_needed(self, call: OpenCall, tool: Tool) -> e.ApprovalRequested | None:
-        command = None if self.lease.state.yolo else tool.command_to_assess()
-        if command and (risk := assess(command)):
-            return e.ApprovalRequested(call=call.key, command=command, risk=risk)
-        return None
 
     def _exec(self, command: OpenExec) -> CommandResult:
         request = command.request

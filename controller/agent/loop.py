@@ -15,6 +15,7 @@ from controller.agent.reset import reset_reason
 from controller.agent.resources import Resources
 from controller.agent.tools import Toolbox
 from controller.llm import Interrupted, ModelError
+from controller.oversight.policy import yolo_refusal
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
 
@@ -37,6 +38,8 @@ class Loop:
         self._role = role
         self._lease = lease
         self._actor = resources.accounts.actor(lease.user_id)
+        unenforced = resources.fleet.backend.unenforced
+        self._no_yolo = yolo_refusal(resources.settings.yolo, self._actor, lease.profile, unenforced)
         self._prompt = Prompt(resources, self._actor, role.instructions)
         self._asking = Asking(resources.offers, lease, self._prompt, role.toolbox)
         self._calls = Calls(resources, self._actor, lease, role.toolbox)
@@ -78,6 +81,10 @@ class Loop:
             return partial(self._calls.run_exec, state.execs[0])
         if state.status != "running":
             return None
+        if state.stopped_by_admin:
+            return partial(self.abort, "stopped", "An admin stopped this session.")
+        if state.yolo and self._no_yolo:
+            return partial(self._lease.withdraw_yolo, self._no_yolo)
         if 0 < settings.agent.repeat_limit <= (repeats := count_repeats(state.answered)):
             reason = f"Stopped: the same {state.answered[-1].name} call was repeated {repeats} times."
             return partial(self.abort, "stopped", reason)
@@ -103,11 +110,15 @@ class Loop:
         self._lease.append(*filter(None, [notes]), self._prompt.freeze())
 
     def _ask_model(self) -> None:
-        steps, limit = self._lease.state.model_calls, self._role.max_steps
-        if self._role.toolbox.sandboxed and not steps:
+        state, limit = self._lease.state, self._role.max_steps
+        stopping = self._resources.budgets.reached(self._actor.id, state)
+        if stopping and not state.meter.run.steps:  # there is nothing to sum up
+            return self.abort("stopped", stopping)
+        if state.model_calls >= limit:
+            stopping = f"The limit of {limit} steps for one request is reached."
+        if self._role.toolbox.sandboxed and not state.model_calls:
             self._resources.fleet.prepare(self._lease.session_id)
-        stopping = f"The limit of {limit} steps for one request is reached." if steps >= limit else None
-        self._lease.append(*self._asking.ask(stopping))
+        return self._lease.append(*self._asking.ask(stopping))
 
     def _end(self, ended: e.TurnEnded) -> None:
         self._role.end_turn(self._lease, ended)

@@ -7,6 +7,8 @@ from controller.fleet import Fleet
 from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.llm import Offers
+from controller.oversight.budgets import Budgets
+from controller.oversight.standing import StandingApprovals
 from controller.schedules import Schedules
 from controller.search import Search
 from controller.settings import Settings
@@ -28,6 +30,8 @@ class Resources:
     offers: Offers
     search: Search
     schedules: Schedules
+    budgets: Budgets
+    standing: StandingApprovals
 
     def max_result_chars(self, model: str | None) -> int:
         """About a sixth of the model's window, at most."""

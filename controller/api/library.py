@@ -4,6 +4,7 @@ from pydantic import BaseModel, Field
 from controller.api.parameters import Body, Caller, Paged, Reason, TheService
 from controller.database import Page
 from controller.library.catalog import MemoryEntry, Scope, Skill
+from controller.library.gate import Author
 from controller.library.proposals import Summary
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.recall import Reach
@@ -63,7 +64,7 @@ def get_skill(service: TheService, actor: Caller, name: str, scope: Scope | None
 @router.delete("/skills/{name}", status_code=204)
 def delete_skill(service: TheService, actor: Caller, name: str) -> None:
     """Delete the caller's own skill."""
-    service.gate.delete_skill(actor, name)
+    service.gate.delete_skill(Author(actor, "owner"), name)
 
 
 @router.post("/skills/{name}/share", status_code=201)

@@ -1,6 +1,7 @@
 from fastapi import APIRouter
 
 from controller.api.parameters import Caller, Paged, TheService
+from controller.api.sessions import check_yolo
 from controller.database import Page
 from controller.schedules import Change, Plan, Run, Schedule
 
@@ -9,6 +10,8 @@ router = APIRouter(prefix="/schedules", tags=["schedules"])
 
 @router.post("", status_code=201)
 def create_schedule(service: TheService, actor: Caller, body: Plan) -> Schedule:
+    if body.yolo:
+        check_yolo(service, actor, "default")
     return service.schedules.create(actor, body, may_yolo=True)
 
 
@@ -24,6 +27,8 @@ def get_schedule(service: TheService, actor: Caller, name: str) -> Schedule:
 
 @router.patch("/{name}")
 def change_schedule(service: TheService, actor: Caller, name: str, body: Change) -> Schedule:
+    if body.yolo:
+        check_yolo(service, actor, "default")
     return service.schedules.change(actor, name, body, may_yolo=True)
 
 

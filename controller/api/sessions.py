@@ -1,14 +1,19 @@
+from typing import Literal
+
 from fastapi import APIRouter
 from pydantic import Field
 
+from controller.accounts import Actor
 from controller.agent.resources import NO_MODEL
 from controller.api.parameters import Body, Caller, Paged, TheService
 from controller.database import Page
-from controller.errors import Invalid, OperatorError
+from controller.errors import Forbidden, Invalid, OperatorError
 from controller.ids import new_id
+from controller.oversight.policy import yolo_refusal
 from controller.service import Service
 from controller.sessions import events as e
 from controller.sessions.store import Session
+from controller.settings.oversight import Budget
 
 MAX_MESSAGE_CHARS = 200_000
 
@@ -29,6 +34,7 @@ class SessionChange(Body):
 
 class NewMessage(Body):
     text: str = Field(max_length=MAX_MESSAGE_CHARS, pattern=r"\S")
+    budget: Budget | None = None
 
 
 class Accepted(Session):
@@ -38,6 +44,7 @@ class Accepted(Session):
 
 class Decision(Body):
     approve: bool
+    lasts: Literal["once", "session", "always"] = "once"
     reason: str = Field("", max_length=2000)
 
 
@@ -45,6 +52,8 @@ class Decision(Body):
 def create_session(service: TheService, actor: Caller, body: NewSession | None = None) -> Session:
     body = body or NewSession()
     service.fleet.check_profile(body.profile)
+    if body.yolo:
+        check_yolo(service, actor, body.profile)
     _check_model(service, body.model)
     session = service.sessions.create(actor, title=body.title or "", yolo=body.yolo, profile=body.profile)
     return (
@@ -67,6 +76,8 @@ def get_session(service: TheService, actor: Caller, session_id: str) -> Session:
 @router.patch("/{session_id}")
 def change_session(service: TheService, actor: Caller, session_id: str, body: SessionChange) -> Session:
     _check_model(service, body.model)
+    if body.yolo:
+        check_yolo(service, actor, service.sessions.get(actor, session_id).profile)
     if body.model:
         service.sessions.post(actor, session_id, e.ModelChosen(model=body.model))
     if body.yolo is not None:
@@ -86,7 +97,7 @@ def send_message(service: TheService, actor: Caller, session_id: str, body: NewM
     if not service.settings.model.name:
         service.sessions.get(actor, session_id)
         raise OperatorError(NO_MODEL)
-    message = e.UserMessage(id=new_id(), text=body.text)
+    message = e.UserMessage(id=new_id(), text=body.text, budget=body.budget)
     return Accepted(**dict(service.sessions.post(actor, session_id, message)), message_id=message.id)
 
 
@@ -98,10 +109,19 @@ def interrupt(service: TheService, actor: Caller, session_id: str) -> Session:
 @router.post("/{session_id}/approvals/{call}", status_code=202)
 def decide(service: TheService, actor: Caller, session_id: str, call: str, body: Decision) -> Session:
     """Answer the `approval` that a waiting session shows."""
-    decision = e.ApprovalDecided(call=call, approved=body.approve, reason=body.reason)
+    request = service.sessions.get(actor, session_id).approval
+    if request and request.call == call and body.approve and body.lasts == "always":
+        service.standing.grant(actor, request.kinds)
+    decision = e.ApprovalDecided(call=call, approved=body.approve, lasts=body.lasts, reason=body.reason)
     return service.sessions.post(actor, session_id, decision)
 
 
 def _check_model(service: Service, name: str | None) -> None:
     if name and name not in (offered := service.settings.offered_models()):
         raise Invalid(f"That model is not offered here. The models are: {', '.join(offered) or 'none'}.")
+
+
+def check_yolo(service: Service, actor: Actor, profile: str) -> None:
+    """A worker checks again at every turn, since the settings may have changed."""
+    if refusal := yolo_refusal(service.settings.yolo, actor, profile, service.fleet.backend.unenforced):
+        raise Forbidden(refusal)

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import typer
 
+from controller.cli.lessons import offer_lessons
 from controller.cli.memory import list_memory
 from controller.cli.output import note, say
 from controller.cli.run import Resume, Yolo, open_session
@@ -98,6 +99,7 @@ class Chat:
             self._commands[line.rstrip()]()
         elif line.strip():
             ended = watch(Turn(self._client, self._session["id"], line.strip()))
+            offer_lessons(self._client, self._session["id"], ask=sys.stdin.isatty())
             if ended["outcome"] != "finished":
                 raise HermeticError(why_unfinished(ended))
 

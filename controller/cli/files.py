@@ -10,7 +10,7 @@ from urllib.parse import quote
 import typer
 
 from controller.cli.output import note, revealed, say
-from controller.client import connect, route
+from controller.client import Client, connect, route
 from controller.errors import Conflict, Invalid, TooLarge
 from sandbox_image.executor.protocol import CHUNK, MAX_TRANSFER, WORKSPACE
 from sandbox_image.executor.tars import pack, unpacking
@@ -70,6 +70,10 @@ def get(
             with client.download(_route(session, "files", path)) as chunks:
                 _save_file(chunks, target)
     say(f"Copied {WORKSPACE / path} to {target}.")
+
+
+def upload_folder(client: Client, session: str, local: Path) -> None:
+    client.request("PUT", _route(session, "folders", PurePosixPath()), content=pack(str(local)), timeout=None)
 
 
 def _in_workspace(remote: str) -> PurePosixPath:

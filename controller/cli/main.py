@@ -13,9 +13,12 @@ from controller.cli import (
     doctor,
     export,
     files,
+    lessons,
     login,
     memory,
+    oversight,
     proposals,
+    report,
     run,
     schedules,
     search,
@@ -32,6 +35,7 @@ app.add_typer(service.app)
 app.add_typer(doctor.app)
 app.add_typer(login.app)
 app.add_typer(run.app)
+app.add_typer(report.app)
 app.add_typer(chat.app)
 app.add_typer(sessions.app)
 app.add_typer(search.app)
@@ -40,8 +44,10 @@ app.add_typer(schedules.app)
 app.add_typer(files.app)
 app.add_typer(skills.app)
 app.add_typer(memory.app)
+app.add_typer(lessons.app)
 app.add_typer(proposals.app)
 app.add_typer(users.app)
+app.add_typer(oversight.app)
 
 
 @app.callback(invoke_without_command=True)

@@ -83,14 +83,20 @@ def say_listing(items: list[Json], as_json: bool, empty: str, *columns: str) -> 
         _say_rows([[key.removesuffix("_at").upper() for key in columns], *rows])
 
 
-def confirm(question: str) -> bool:
-    """Only a yes typed after the question counts."""
+def ask(question: str) -> str:
+    """Only what is typed after the question counts."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    note(f"{question} [y/N] ", "bold", end="")
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    note(f"{question} ", "bold", end="")
+    return sys.stdin.readline().strip()
+
+
+def confirm(question: str) -> bool:
+    return ask(f"{question} [y/N]").lower() in ("y", "yes")
 
 
 def _cell(key: str, value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}"
     return when(value) if key.endswith("_at") else revealed(one_line(str(value)))
 
 

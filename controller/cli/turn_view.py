@@ -4,11 +4,12 @@ import json
 import sys
 from contextlib import closing
 
-from controller.cli.output import confirm, note, one_line, plain, quoted, say
+from controller.cli.output import ask, note, one_line, plain, quoted, say
 from controller.client import Json, Turn
 
 RESULT_LINES = 8
 LINE_CHARS = 200
+LASTS = {"y": "once", "yes": "once", "s": "session", "a": "always", "always": "always"}
 UNATTENDED = "Nobody was at a terminal to approve it."
 
 
@@ -18,6 +19,8 @@ def watch(turn: Turn) -> Json:
     try:
         view.follow()
     except KeyboardInterrupt:
+        if turn.attached:
+            raise
         turn.interrupt()
         if not turn.message_id:
             raise
@@ -83,10 +86,12 @@ class TurnView:
                 note(describe_call(event), None)
             case "tool_result":
                 note(describe_result(event["text"]))
-            case "approval_requested" if not self.interrupted:
+            case "approval_requested" if not self.interrupted and self._turn.is_waiting_for(event["call"]):
                 self._ask(event)
             case "notice":
                 note(event["text"], "yellow")
+            case "egress_decided" if not event["allowed"]:
+                note(event["reason"], "yellow")
             case "sandbox_queued":
                 note(f"Waiting for a sandbox: {event['reason']}", "yellow")
             case "turn_ended":
@@ -115,7 +120,10 @@ class TurnView:
             note("Denied, as there is no terminal to ask on. --yolo runs such commands.", "yellow")
             return self._turn.decide(request["call"], approve=False, reason=UNATTENDED)
         lines = request["command"].removesuffix("\n").count("\n") + 1
-        approve = confirm("Run it?" if lines == 1 else f"Run all {lines} lines?")
-        return self._turn.decide(
-            request["call"], approve=approve, reason="" if approve else "The user said no."
-        )
+        lasting = ", s: this session, a: always" * bool(request["kinds"])
+        question = "Run it?" if lines == 1 else f"Run all {lines} lines?"
+        answer = ask(f"{question} [y: once{lasting}, N: no, or type why not]")
+        if lasts := LASTS.get(answer.lower()):
+            return self._turn.decide(request["call"], approve=True, lasts=lasts)
+        reason = "The user said no." if answer.lower() in ("", "n", "no") else answer[:2000]
+        return self._turn.decide(request["call"], approve=False, reason=reason)

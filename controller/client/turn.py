@@ -11,18 +11,44 @@ from controller.errors import Conflict
 PAUSES = (0.1, 0.2, 0.5, 1, 2, 4, 4, 4, 4)
 """Seconds before each new attempt at a broken stream. Progress starts the count again."""
 STEADY_SECONDS = 10
+ANY = "any"
 
 
 class Turn:
-    def __init__(self, client: Client, session_id: str, text: str) -> None:
+    def __init__(self, client: Client, session_id: str, text: str | None, budget: Json | None = None) -> None:
         self._client = client
         self._session = session_id
-        self._text = text
+        self._message = {"text": text, "budget": budget}
+        self.attached = text is None
         self._after: int = client.get(route("sessions", session_id))["seq"]
         self._begun = False
         self._opened_at = math.inf
         self.message_id: str | None = None
         self.ended: Json | None = None
+
+    @classmethod
+    def latest(cls, client: Client, session_id: str) -> "Turn":
+        """The turn that is under way, or else the last."""
+        turn, session = cls(client, session_id, None), client.get(route("sessions", session_id))
+        running, turn._after = session["state"] in ("running", "waiting"), session["seq"]
+        first, ended = None, True
+        for event in client.items(route("sessions", session_id, "events")):
+            if event["seq"] > session["seq"]:
+                break
+            if event["type"] == "user_message" and ended:
+                first, ended = event, False
+            ended |= event["type"] == "turn_ended"
+        if running and ended:  # its message is still in the inbox
+            turn.message_id = ANY
+        elif first:
+            turn._after, turn.message_id = first["seq"] - 1, first["id"]
+        else:
+            raise Conflict("That session has had no turn yet.")
+        return turn
+
+    def is_waiting_for(self, call: str) -> bool:
+        approval = self._client.get(route("sessions", self._session))["approval"]
+        return bool(approval and approval["call"] == call)
 
     def events(self) -> Generator[Json]:
         """Sends the message, then yields each event once, up to `turn_ended`. A second call carries on.
@@ -49,10 +75,10 @@ class Turn:
                 )
             time.sleep(pause)
 
-    def decide(self, call: str, *, approve: bool, reason: str = "") -> None:
+    def decide(self, call: str, *, approve: bool, reason: str = "", lasts: str = "once") -> None:
         with suppress(Conflict):  # it was settled from somewhere else meanwhile
             path = route("sessions", self._session, "approvals", call)
-            self._client.post(path, approve=approve, reason=reason)
+            self._client.post(path, approve=approve, reason=reason, lasts=lasts)
 
     def interrupt(self) -> None:
         self._client.post(route("sessions", self._session, "interrupt"))
@@ -64,12 +90,12 @@ class Turn:
                 yield {"type": "gap"}
             else:
                 # Only now that the stream is open, as live text is not kept for latecomers.
-                sent = self._client.post(route("sessions", self._session, "messages"), text=self._text)
+                sent = self._client.post(route("sessions", self._session, "messages"), **self._message)
                 self.message_id = sent["message_id"]
             for event in events:
                 self._after = event.get("seq", self._after)
                 if not self._begun:
-                    self._begun = event["type"] == "user_message" and event["id"] == self.message_id
+                    self._begun = event["type"] == "user_message" and self.message_id in (ANY, event["id"])
                     continue
                 if event["type"] == "turn_ended":
                     self.ended = event

@@ -83,6 +83,16 @@ class Fleet:
         """Why the session is waiting for a sandbox, if it is."""
         return self._admission.reason(session_id)
 
+    def running(self) -> list[str]:
+        """The sessions whose sandbox is up."""
+        return [record.session_id for record in self._roster() if record.session_id and record.has_place]
+
+    def halt(self, session_id: str) -> None:
+        """End every process in a session's sandbox at once, even one that is in use."""
+        for record in self._roster():
+            if record.session_id == session_id:
+                self.backend.stop(record.id)
+
     def tend(self) -> None:
         """One pass of the chores. With nothing to do, it is one query."""
         with self._tending:

@@ -31,7 +31,11 @@ class Reviews:
     def end_turn(self, lease: Lease, ended: e.TurnEnded) -> None:
         """End a user's turn, and in the same transaction start a review if one is due."""
         state = lease.state
-        if not 0 < self._interval <= state.unreviewed_calls or ended.outcome == "failed":
+        if (
+            not 0 < self._interval <= state.unreviewed_calls
+            or ended.outcome == "failed"
+            or state.stopped_by_admin
+        ):
             return lease.append(ended)
         review = new_id()
         unreviewed = (message for message in state.conversation if message.seq > state.reviewed_through)

@@ -80,6 +80,10 @@ class Catalog:
                 raise NotFound(f"The skill {name} was revoked by an admin. Do not use it.")
             if not self.holdings.is_active(version.slot.scope, version.digest):
                 raise NotFound(f"The skill {name} is in quarantine: it was learned from a revoked skill.")
+        if self.holdings.held(self.private_slot(name)):
+            raise NotFound(
+                f"The skill {name} is held until its owner accepts it. See `hermetic lessons list`."
+            )
         raise NotFound(f"There is no {f'{scope} ' if scope else ''}skill named {name[:80]!r}.")
 
     def skills(self, digests: Iterable[str] | None = None) -> list[Skill]:

@@ -17,14 +17,17 @@ from controller.library.catalog import (
     MemoryEntry,
     Target,
 )
+from controller.library.holdings import Version
 from controller.library.ledger import Draft
 from controller.library.records import Remove, Slot, Write, Writer
 from controller.library.revision import File, Revision
 from controller.library.skill_format import check_name, check_skill
-from controller.library.storage import put_revision
+from controller.library.storage import get_revision, put_revision
 from controller.sessions.events import Observed
 from controller.settings.schema import MemorySettings
 from controller.signing.salted import new_salt
+
+MAX_HELD = 100
 
 Files = Mapping[str, File]
 
@@ -35,12 +38,28 @@ class Author:
     writer: Writer
     observed: Observed | None = None
 
+    @property
+    def held(self) -> tuple[str, ...]:
+        """Why this author's writes wait for their owner."""
+        return ("untrusted-content",) * bool(self.observed and self.observed.untrusted)
+
+    def began(self, version: Version) -> bool:
+        theirs, ours = version.provenance.observed, self.observed
+        return bool(theirs and ours and theirs.events.session == ours.events.session)
+
+    def require_may_remove(self) -> None:
+        if self.held:
+            raise Forbidden(
+                "This session has read untrusted content, so it may remove nothing. Tell the user."
+            )
+
 
 @dataclass(frozen=True)
 class Written:
     digest: str
     changed: bool = True
     quarantined: bool = False
+    held: bool = False
 
 
 class Gate:
@@ -65,13 +84,20 @@ class Gate:
     def change_skill(self, author: Author, name: str, change: Callable[[Revision], Files]) -> Written:
         """Changing one of the team's skills makes a private version of it."""
         with self._library.writing(author.actor) as (catalog, draft):
-            _, old = catalog.open(name)
+            slot = catalog.private_slot(name)
+            if (held := draft.holdings.held(slot)) and author.began(held):
+                old, parent = get_revision(draft.connection, held.digest), held.provenance.parent
+            else:
+                _, old = catalog.open(name)
+                parent = old.digest
             revision = _valid_skill(name, change(old))
             if revision.digest == old.digest:
                 return Written(revision.digest, changed=False)
-            return _write(draft, author, catalog.private_slot(name), revision, parent=old.digest)
+            return _write(draft, author, slot, revision, parent=parent)
 
-    def delete_skill(self, actor: Actor, name: str) -> None:
+    def delete_skill(self, author: Author, name: str) -> None:
+        author.require_may_remove()
+        actor = author.actor
         with self._library.writing(actor) as (catalog, draft):
             slot = catalog.private_slot(name)
             if digest := draft.holdings.base(slot):
@@ -89,6 +115,7 @@ class Gate:
             old = None if replacing is None else _only_match(entries, replacing)
             if same := next((entry for entry in entries if entry.content == content), None):
                 if old and old != same:
+                    author.require_may_remove()
                     draft.append(
                         author.actor, _entry_slot(author.actor, target, old.id), old.digest, Remove()
                     )
@@ -99,10 +126,16 @@ class Gate:
             revision = Revision({ENTRY_FILE: File(content.encode()), "SALT": File(new_salt())})
             return _write(draft, author, slot, revision, parent=old.digest if old else None)
 
-    def forget(self, actor: Actor, target: Target, containing: str) -> None:
+    def forget(self, author: Author, target: Target, containing: str) -> None:
+        author.require_may_remove()
+        actor = author.actor
         with self._library.writing(actor) as (catalog, draft):
             entry = _only_match(self._entries(catalog, target), containing)
             draft.append(actor, _entry_slot(actor, target, entry.id), entry.digest, Remove())
+
+    def check_room(self, catalog: Catalog, entry: MemoryEntry) -> None:
+        others = [other for other in self._entries(catalog, entry.target) if other.id != entry.id]
+        self._check_room(entry.target, others, entry.content)
 
     def _entries(self, catalog: Catalog, target: Target) -> list[MemoryEntry]:
         if target not in self.limits:
@@ -133,12 +166,23 @@ def _valid_skill(name: str, files: Files) -> Revision:
 def _write(draft: Draft, author: Author, slot: Slot, revision: Revision, parent: str | None) -> Written:
     if revision.digest in draft.holdings.revoked:
         raise Forbidden("An admin revoked exactly this content, so it cannot be saved again.")
+    holdings = draft.holdings
+    if author.held and not holdings.held(slot) and len(holdings.held_in(slot.scope)) >= MAX_HELD:
+        raise TooLarge(f"{MAX_HELD} lessons are already waiting for the user to accept or decline them.")
     put_revision(draft.connection, revision)
     change = Write(
-        base=draft.holdings.base(slot), parent=parent, writer=author.writer, observed=author.observed
+        base=holdings.base(slot),
+        parent=parent,
+        writer=author.writer,
+        observed=author.observed,
+        held=author.held,
     )
     draft.append(author.actor, slot, revision.digest, change)
-    return Written(revision.digest, quarantined=not draft.holdings.is_active(slot.scope, revision.digest))
+    return Written(
+        revision.digest,
+        quarantined=not holdings.is_active(slot.scope, revision.digest),
+        held=bool(author.held),
+    )
 
 
 def _entry_slot(actor: Actor, target: Target, entry_id: str) -> Slot:

@@ -49,6 +49,7 @@ class Holdings:
         self.quarantined: set[tuple[str, str]] = set()
         """Pairs of scope and digest."""
         self._current: dict[str, dict[Slot, Version]] = defaultdict(dict)
+        self._held: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._history: dict[Slot, list[Version]] = defaultdict(list)
         self._versions: dict[tuple[str, str], Version] = {}
         self._children: dict[str, list[Version]] = defaultdict(list)
@@ -62,6 +63,13 @@ class Holdings:
 
     def in_scope(self, scope: str) -> list[Version]:
         return list(self._current[scope].values())
+
+    def held(self, slot: Slot) -> Version | None:
+        """A slot has at most one write waiting for its owner, and any other change to it drops that."""
+        return self._held[slot.scope].get(slot)
+
+    def held_in(self, scope: str) -> list[Version]:
+        return list(self._held[scope].values())
 
     def history(self, slot: Slot) -> list[Version]:
         return self._history.get(slot, [])
@@ -96,7 +104,14 @@ class Holdings:
                     seen.add(child.digest)
                     frontier.append(child.digest)
 
+    def hold(self, version: Version) -> None:
+        self._held[version.slot.scope][version.slot] = version
+
+    def drop_held(self, slot: Slot) -> None:
+        self._held[slot.scope].pop(slot, None)
+
     def place(self, version: Version) -> None:
+        self.drop_held(version.slot)
         scope = version.slot.scope
         self._current[scope][version.slot] = self._versions[scope, version.digest] = version
         self._history[version.slot].append(version)
@@ -107,6 +122,7 @@ class Holdings:
             self.quarantined.add((scope, version.digest))
 
     def vacate(self, slot: Slot) -> None:
+        self.drop_held(slot)
         del self._current[slot.scope][slot]
 
     def revoke(self, record: Record, digests: tuple[str, ...], *, cascade: bool) -> None:

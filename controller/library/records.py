@@ -41,6 +41,16 @@ class Write(Strict):
     """The revision that was edited to make this one."""
     writer: Writer
     observed: Observed | None
+    held: tuple[str, ...] = ()
+    """Why it takes no effect until its owner accepts it."""
+
+
+class Accept(Strict):
+    action: Literal["accept"] = "accept"
+
+
+class Decline(Strict):
+    action: Literal["decline"] = "decline"
 
 
 class Remove(Strict):
@@ -88,7 +98,8 @@ class Release(Strict):
 
 
 Change = Annotated[
-    Write | Remove | Share | Approve | Reject | Promote | Revoke | Release, Field(discriminator="action")
+    Write | Accept | Decline | Remove | Share | Approve | Reject | Promote | Revoke | Release,
+    Field(discriminator="action"),
 ]
 
 

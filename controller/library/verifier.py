@@ -3,7 +3,8 @@
 1. A record is signed by a key that the root lists. Only `write` and `remove` may use the provenance
    key, which workers hold; everything else needs the promotion key.
 2. It names this installation, its own index, and the Merkle root of all records before it.
-3. Users write and remove only in their own scope, and only over what the slot holds.
+3. Users write and remove only in their own scope, and only over what the slot holds. A write that is
+   marked as held takes effect only when its owner accepts it.
 4. Only a user's own active skill can be shared.
 5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`.
 6. A promotion needs an approval, a base that is still current, and content that is not withheld.
@@ -55,7 +56,14 @@ class Verifier:
                 _require(slot.scope == record.actor != r.TEAM, "it writes outside its author's scope")
                 _require(holdings.base(slot) == change.base, "its base is not what the slot holds")
                 _require(record.digest not in holdings.revoked, "its content was revoked")
-                holdings.place(Version(slot, record, change))
+                (holdings.hold if change.held else holdings.place)(Version(slot, record, change))
+            case r.Accept() | r.Decline():
+                held = holdings.held(slot)
+                if held is None or (held.digest, slot.scope) != (record.digest, record.actor):
+                    raise Unverified("its author has no such write held")
+                if isinstance(change, r.Accept):
+                    holdings.place(held)
+                holdings.drop_held(slot)
             case r.Remove():
                 _require(slot.scope == record.actor != r.TEAM, "it removes outside its author's scope")
                 _require(holdings.base(slot) == record.digest, "the slot holds something else")
@@ -74,9 +82,9 @@ class Verifier:
                 proposal.decisions.append(record)
                 proposal.outcome = "rejected"
             case r.Revoke():
-                held = {version.digest for version in holdings.history(slot)}
+                known = {version.digest for version in holdings.history(slot)}
                 named = {record.digest, *change.digests}
-                _require(slot.scope == r.TEAM and named <= held, "it revokes what the team never held")
+                _require(slot.scope == r.TEAM and named <= known, "it revokes what the team never held")
                 holdings.revoke(record, change.digests, cascade=change.cascade)
             case r.Release():
                 _require(slot.scope in (record.actor, r.TEAM), "it releases another user's revision")

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from controller.llm import ToolCall, Usage
+from controller.settings.oversight import Budget
 
 
 class Frozen(BaseModel):
@@ -33,6 +34,8 @@ class Observed(Frozen):
     """Digests of the skills that were loaded and the memory that was in the prompt."""
     outside: tuple[str, ...]
     """Outside content that the session took in, as `kind:seq` of the event that records it."""
+    untrusted: bool = False
+    """Whether any of that came from a source that no admin has marked as trusted."""
 
 
 class ContextFrozen(Frozen):
@@ -98,6 +101,8 @@ class UserMessage(Frozen):
     type: Literal["user_message"] = "user_message"
     id: str
     text: str
+    budget: Budget | None = None
+    """For this turn, on top of the admin's."""
 
 
 class Notice(Frozen):
@@ -133,12 +138,15 @@ class ApprovalRequested(Frozen):
     call: str
     command: str
     risk: str
+    kinds: tuple[str, ...] = ()
+    """The kinds of risk that a lasting approval would cover."""
 
 
 class ApprovalDecided(Frozen):
     type: Literal["approval_decided"] = "approval_decided"
     call: str
     approved: bool
+    lasts: Literal["once", "session", "always"] = "once"
     reason: str = ""
 
 
@@ -242,6 +250,7 @@ class YoloChanged(Frozen):
 
 class Interrupted(Frozen):
     type: Literal["interrupted"] = "interrupted"
+    by_admin: bool = False
 
 
 class TurnEnded(Frozen):

@@ -33,6 +33,7 @@ class Lease:
         self.session_id: str = row.id
         self.user_id: str = row.user_id
         self.parent_id: str | None = row.parent_id
+        self.profile: str = row.profile
         self.epoch: int = row.lease_epoch
         self.state = SessionState(row.id)
         self.stop = threading.Event()
@@ -40,7 +41,7 @@ class Lease:
         self._database = database
         self._live = live
         self._mail = 0
-        self._last_mail_id = 0
+        self._last_interrupt = 0
         self._signalling = threading.Lock()
 
     def load(self) -> None:
@@ -59,6 +60,7 @@ class Lease:
     def append(self, *new: e.Event, also: Callable[[Connection], object] | None = None) -> None:
         """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
         rows, loaded = [], set(self.state.witness.loaded)
+        in_tools = self.state.meter.unbilled
         for event in new:
             entry, row = link(self.session_id, self.state.seq + 1, self.state.head, event)
             self.state.apply(entry)
@@ -75,7 +77,7 @@ class Lease:
                 connection.execute(insert(loads), {"digest": digest, "session_id": self.session_id})
             for event in new:
                 if isinstance(event, e.ModelCall):
-                    record_usage(connection, self.user_id, self.parent_id or self.session_id, event)
+                    record_usage(connection, self.user_id, self.parent_id or self.session_id, event, in_tools)
             if also:
                 also(connection)
             if mail and status != "running":
@@ -83,20 +85,32 @@ class Lease:
                 connection.execute(_held.where(work).values(state="running"), self._key)
         self.tell(type="appended", seq=self.state.seq)
 
+    def withdraw_yolo(self, because: str) -> None:
+        change = _held.values(yolo=False)
+        off = e.YoloChanged(yolo=False), e.Notice(text=because)
+        self.append(*off, also=lambda connection: connection.execute(change, self._key))
+
     def tell(self, **notice: object) -> None:
         """Show watchers something that is not stored."""
         self._live.publish(self.session_id, notice)
 
     def take_mail(self) -> None:
         """Move the inbox into the log. What follows an interrupt waits until that has taken effect."""
-        if self.state.interrupted or not (self._mail or self.stop.is_set()):
+        if not (self._mail or self.stop.is_set()):
             return
         query = select(inbox).where(inbox.c.session_id == self.session_id).order_by(inbox.c.id)
         with self._database.read() as connection:
-            rows = connection.execute(query).all()
-        if not rows:
+            waiting = connection.execute(query).all()
+        if not waiting:
             raise LeaseLost
-        rows = rows[: next((n + 1 for n, row in enumerate(rows) if row.type == "interrupted"), None)]
+        rows, blocked = [], self.state.interrupted
+        for row in waiting:
+            # Provenance must know of a download before the turn that made it can end.
+            if not blocked or row.type == "egress_decided":
+                rows.append(row)
+                blocked |= row.type == "interrupted"
+        if not rows:
+            return
 
         def remove(connection: Connection) -> None:
             connection.execute(delete(inbox).where(inbox.c.id.in_([row.id for row in rows])))
@@ -104,14 +118,15 @@ class Lease:
             self._mail -= len(rows)
 
         self.append(*(e.EVENT.validate_json(row.payload) for row in rows), also=remove)
-        with self._signalling:
-            self._last_mail_id = rows[-1].id
-            self.stop.clear()
+        if interrupts := [row.id for row in rows if row.type == "interrupted"]:
+            with self._signalling:
+                self._last_interrupt = interrupts[0]
+                self.stop.clear()
 
     def signal(self, mail_id: int) -> None:
         """An interrupt was seen in the inbox. It may have been taken since."""
         with self._signalling:
-            if mail_id > self._last_mail_id:
+            if mail_id > self._last_interrupt:
                 self.stop.set()
 
     def release(self, *, unfinished: bool) -> bool:

@@ -7,7 +7,11 @@ from controller.llm import ToolCall
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
 from controller.sessions.conversation import Message, Window, position_after
+from controller.sessions.tally import Meter, Tally
 from controller.sessions.witness import Witness
+from controller.settings.oversight import Budget
+
+MAX_REFUSALS_TOLD = 10
 
 Status = Literal["idle", "running", "waiting", "paused"]
 
@@ -20,7 +24,7 @@ class OpenCall:
     """Unique in the session, which a provider's own ids are not."""
     call: ToolCall
     cut_off: bool
-    asked: bool = False
+    asked: e.ApprovalRequested | None = None
     decision: e.ApprovalDecided | None = None
     started: bool = False
     boot_id: str | None = None
@@ -41,6 +45,7 @@ class SessionState:
     witness: Witness = field(default_factory=Witness)
 
     yolo: bool = False
+    approved_risks: set[str] = field(default_factory=set)
     model: str | None = None
     boot_id: str | None = None
     has_files: bool = False
@@ -55,6 +60,9 @@ class SessionState:
     turn_start: int = 0
     pause: tuple[int, int] | None = None
     """When the last turn ended and this one began, until this one first asks the model."""
+    meter: Meter = field(default_factory=Meter)
+    budget: Budget | None = None
+    stopped_by_admin: bool = False
     unattended: bool = False
     unanswered: bool = False
     stopping: str = ""
@@ -69,6 +77,7 @@ class SessionState:
     unreviewed_calls: int = 0
     reviewed_through: int = 0
 
+    _refused: set[tuple[str, int]] = field(default_factory=set)
     _idle_since: int | None = None
     # A provider accepts nothing between a call and its result, so other messages wait here.
     _deferred: list[Message] = field(default_factory=list)
@@ -95,6 +104,7 @@ class SessionState:
             self._follow_turn(entry.event, entry.at)
             self._follow_work(entry.event)
             self._follow_setting(entry.event)
+            self.meter.count(entry.event, entry.at)
             self.witness.see(entry.seq, entry.event)
             # An interrupt lasts until all that it was aimed at has ended.
             self.interrupted &= self.in_turn or bool(self.execs)
@@ -107,12 +117,23 @@ class SessionState:
                     first.decision = e.ApprovalDecided(call=first.key, approved=False, reason=reason)
                 if not self.in_turn:
                     self.turn_start = len(self.conversation)
+                    self.meter.run, self.budget, self.stopped_by_admin = Tally(), None, False
                     self.pause = (self._idle_since, at) if self._idle_since else None
                 self._say(Message(self.seq, event))
                 self.in_turn = self.unanswered = True
-                self.model_calls, self.answered = 0, []
+                self.model_calls, self.answered, self._refused = 0, [], set()
+                self.budget = event.budget or self.budget
             case e.Notice():
                 self._say(Message(self.seq, event))
+            case e.EgressDecided(allowed=False) if self.in_turn:
+                # Most programs hide a proxy's answer, so the model would not know why they failed.
+                if len(self._refused) < MAX_REFUSALS_TOLD and (event.host, event.port) not in self._refused:
+                    self._refused.add((event.host, event.port))
+                    self._say(Message(self.seq, e.Notice(text=event.reason)))
+            case e.HostGranted():
+                self._say(
+                    Message(self.seq, e.Notice(text=f"The user has allowed {event.host}:{event.port}."))
+                )
             case e.SkillRequested():
                 self.skills_wanted.append(event.name)
             case e.SkillLoaded():
@@ -139,6 +160,7 @@ class SessionState:
                     self._deferred = []
             case e.Interrupted():
                 self.interrupted = True
+                self.stopped_by_admin |= event.by_admin
             case e.TurnEnded():
                 self.in_turn = self.unanswered = self.unattended = False
                 self.skills_wanted, self._idle_since = [], at
@@ -149,9 +171,12 @@ class SessionState:
     def _follow_work(self, event: e.Event) -> None:
         match event:
             case e.ApprovalRequested():
-                self.calls[0].asked = True
+                self.calls[0].asked = event
             case e.ApprovalDecided() if self.waiting and self.calls[0].key == event.call:
-                self.calls[0].decision = event
+                call = self.calls[0]
+                call.decision = event
+                if call.asked and event.approved and event.lasts == "session":
+                    self.approved_risks.update(call.asked.kinds)
             case e.SandboxAttached():
                 self.boot_id, self.has_files = event.boot_id, True
             case e.FileUploaded():

@@ -85,5 +85,7 @@ usage = Table(
     Column("output_tokens", BigInteger, nullable=False),
     Column("cached_tokens", BigInteger, nullable=False),
     Column("cost", Float, nullable=False),
+    # In this call, and in the tools since the one before.
+    Column("milliseconds", BigInteger, nullable=False),
     Index(None, "user_id", "at"),
 )

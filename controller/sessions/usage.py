@@ -20,9 +20,11 @@ class Spend(BaseModel):
     cost: float
 
 
-def record_usage(connection: Connection, user_id: str, session_id: str, call: ModelCall) -> None:
+def record_usage(
+    connection: Connection, user_id: str, session_id: str, call: ModelCall, in_tools: int
+) -> None:
     row = {"user_id": user_id, "session_id": session_id, "at": now(), "model": call.model, "cost": call.cost}
-    connection.execute(_insert, row | dict(call.usage))
+    connection.execute(_insert, row | dict(call.usage) | {"milliseconds": call.milliseconds + in_tools})
 
 
 def spend_by_model(

@@ -12,6 +12,8 @@ class Witness:
     shown: set[str] = field(default_factory=set)
     """Every revision that has any text in the prompt or the conversation."""
     outside: list[str] = field(default_factory=list)
+    untrusted: bool = False
+    _hosts: set[str] = field(default_factory=set)
     _context: set[str] = field(default_factory=set)
     _models: set[str] = field(default_factory=set)
     _images: set[str] = field(default_factory=set)
@@ -27,6 +29,7 @@ class Witness:
             yolo=self._yolo,
             context=tuple(sorted(self.loaded | self._context)),
             outside=tuple(self.outside),
+            untrusted=self.untrusted,
         )
 
     def see(self, seq: int, event: e.Event) -> None:
@@ -42,6 +45,11 @@ class Witness:
                 self.outside.append(f"upload:{seq}")
             case e.WorkspaceNotes():
                 self.outside.append(f"agents-md:{seq}")
+            case e.EgressDecided(allowed=True):
+                self.untrusted |= not event.trusted
+                if event.host not in self._hosts:
+                    self._hosts.add(event.host)
+                    self.outside.append(f"host:{seq}")
             case e.YoloChanged():
                 self._yolo |= event.yolo
             case e.ToolResult():
@@ -52,6 +60,7 @@ class Witness:
                 self.loaded.add(digest)
             case e.ReviewBriefed(observed=observed):
                 self._reviewing, self._yolo = observed.events, observed.yolo
+                self.untrusted = observed.untrusted
                 self._models.update(observed.models)
                 self._images.update(observed.images)
                 self._context.update(observed.context)

@@ -7,6 +7,8 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from controller.errors import OperatorError
+from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
+from controller.settings.egress import EgressSettings
 from controller.settings.section import Section
 
 
@@ -42,6 +44,8 @@ class SandboxProfile(Section):
     """In place of `sandbox.disk_mb`."""
     runtime: str | None = None
     """In place of `sandbox.runtime`."""
+    allow: tuple[str, ...] | None = Field(None, exclude=True)  # the proxy applies it, not the backend
+    """In place of `egress.allow`."""
 
 
 class SandboxSettings(Section):
@@ -61,7 +65,7 @@ class SandboxSettings(Section):
     """Disk for each sandbox, in MiB."""
     runtime: str | None = None
     """A container runtime that the engine knows, such as `runsc` for gVisor."""
-    profiles: dict[str, SandboxProfile] = {}
+    profiles: dict[str, SandboxProfile] = Field({})
     """Other kinds of sandbox that a session may ask for by name. What one leaves out is as above."""
     warm_pool: int = Field(2, ge=0)
     """Started, unused sandboxes kept for new sessions. They come on top of `max_total`."""
@@ -147,10 +151,14 @@ class Settings(Section):
     redis_url: SecretStr | None = None
     """A `redis://` URL. Unset means a queue inside the process."""
     model: ModelSettings = ModelSettings()
-    models: dict[str, ModelSettings] = {}
+    models: dict[str, ModelSettings] = Field({})
     """More models to offer, by the name that users choose. One with no endpoint or key has `model`'s."""
     sandbox: SandboxSettings = SandboxSettings()
+    egress: EgressSettings = EgressSettings()
     agent: AgentSettings = AgentSettings()
+    approvals: ApprovalSettings = ApprovalSettings()
+    yolo: YoloSettings = YoloSettings()
+    budget: BudgetSettings = BudgetSettings()
     session_reset: ResetSettings = ResetSettings()
     skills: SkillSettings = SkillSettings()
     memory: MemorySettings = MemorySettings()
@@ -169,10 +177,14 @@ class Settings(Section):
         }
 
     @model_validator(mode="after")
-    def _names_offered_models(self) -> Self:
+    def _names_what_exists(self) -> Self:
         if self.models and not self.model.name:
             raise OperatorError("The setting models needs a default beside it. Set model.name.")
         for key in ("fallback_model", "cheap_model"):
             if (name := getattr(self.agent, key)) and name not in self.offered_models():
                 raise OperatorError(f"The setting agent.{key} names {name!r}, which is not among models.")
+        if unknown := set(self.yolo.barred_profiles) - {"default", *self.sandbox.profiles}:
+            raise OperatorError(
+                f"The setting yolo.barred_profiles names {min(unknown)!r}, which is no profile."
+            )
         return self

@@ -219,17 +219,17 @@ def short(value):
 
 @pytest.mark.parametrize(("reason", "command"), [(r, c) for r, cs in RISKY.items() for c in cs], ids=short)
 def test_risky_commands_say_why(reason, command):
-    assert assess(command) == reason
+    assert assess(command).risks[0] == reason
 
 
 @pytest.mark.parametrize("command", EVERYDAY, ids=short)
 def test_everyday_commands_never_ask(command):
-    assert assess(command) is None
+    assert assess(command).risks == ()
 
 
 @pytest.mark.parametrize("command", [c for c in EVERYDAY if "no end" not in c], ids=short)
 def test_an_everyday_command_never_hides_the_next_line(command):
-    assert assess(f"{command}\nrm -r build > log") == "deletes files recursively"
+    assert assess(f"{command}\nrm -r build > log").risks == ("deletes files recursively",)
 
 
 def test_any_input_gets_an_answer():
@@ -242,4 +242,4 @@ def test_any_input_gets_an_answer():
             at = chance.randint(0, len(command))
             inserted = chance.choice(chance.choice([pieces, commands, [""]]))
             command = command[:at] + inserted + command[at + chance.randint(0, 6) :]
-        assert assess(command) != ""
+        assert all(assess(command).risks)

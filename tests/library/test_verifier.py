@@ -110,7 +110,7 @@ def test_junk_is_refused(forge, junk):
 
 def test_a_field_from_a_newer_release_is_refused(forge):
     statement = json.loads(base64.b64decode(json.loads(forge.sign(*STORY[0]))["payload"]))
-    statement["predicate"]["change"]["held"] = True
+    statement["predicate"]["change"]["expires"] = 1
     forge.refuses(sign_envelope(json.dumps(statement).encode(), forge.keyring.private("provenance")), "newer")
 
 

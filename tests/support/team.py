@@ -176,6 +176,7 @@ def environment(model, **settings):
         "sandbox__backend": "bubblewrap",
         "sandbox__warm_pool": 0,
         "skills__creation_nudge_interval": 0,
+        "yolo__without_limits": True,
     }
     return {f"HERMETIC_{key.upper()}": str(value) for key, value in (defaults | settings).items()}
 

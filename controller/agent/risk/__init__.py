@@ -5,18 +5,28 @@ downloaded text. A command that is too large or deep to assess, or that does not
 Only the command's own text is read, so this catches mistakes; the sandbox is what contains an attacker.
 """
 
+from dataclasses import dataclass
+
 from controller.agent.risk.flow import Flow
-from controller.agent.risk.text import TOO_COMPLEX, Risky, Text
+from controller.agent.risk.text import TOO_COMPLEX, UNCLEAR, Risky, Text
 
-__all__ = ["assess"]
+__all__ = ["UNCLEAR", "Assessment", "assess"]
 
 
-def assess(command: str) -> str | None:
-    """Why the command needs approval, as a phrase that follows "it", or None."""
+@dataclass(frozen=True)
+class Assessment:
+    risks: tuple[str, ...]
+    """Why it needs approval, as phrases that follow "it". Standing approvals store them: reword none."""
+    commands: list[list[str]]
+    """The words of each simple command in it, however that is wrapped."""
+
+
+def assess(command: str) -> Assessment:
+    flow = Flow()
     try:
-        Flow().script(Text(command), Text())
+        flow.script(Text(command), Text())
     except Risky as risky:
-        return str(risky)
+        flow.risks.append(str(risky))
     except RecursionError:
-        return TOO_COMPLEX
-    return None
+        flow.risks.append(TOO_COMPLEX)
+    return Assessment(tuple(dict.fromkeys(flow.risks)), flow.commands)

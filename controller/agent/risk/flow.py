@@ -23,6 +23,8 @@ class Flow:
     """One assessment. Every branch counts as taken."""
 
     def __init__(self) -> None:
+        self.risks: list[str] = []
+        self.commands: list[list[str]] = []
         self._variables: dict[str, Text] = {}
         self._files: dict[str, Text] = {}
         self._characters = self._work = self._depth = 0
@@ -37,9 +39,10 @@ class Flow:
         root = Parser(Language(tree_sitter_bash.language())).parse(spelled).root_node
         if root.has_error:
             raise Risky(UNREADABLE)
-        output = self._statement(root, stdin)
-        self._depth -= 1
-        return output
+        try:
+            return self._statement(root, stdin)
+        finally:
+            self._depth -= 1
 
     def read(self, path: Text) -> Text:
         """What this command put in a file. A process substitution is its own content."""

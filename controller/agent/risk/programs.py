@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from controller.agent.risk.options import option_values, split_options
 from controller.agent.risk.quoting import unescape
 from controller.agent.risk.rules import DELETES, code_risk, command_risk, sql_risk
-from controller.agent.risk.text import DOWNLOADED, UNKNOWN, Risky, Text, joined
+from controller.agent.risk.text import DOWNLOADED, UNCLEAR, UNKNOWN, Risky, Text, joined
 
 if TYPE_CHECKING:
     from controller.agent.risk.flow import Flow
@@ -66,6 +66,17 @@ def run(words: list[Text], stdin: Text, flow: "Flow") -> Text:
     if not words:
         return Text()
     flow.spend(joined(words, " "))
+    flow.commands.append([word.value for word in words])
+    try:
+        return _run(words, stdin, flow)
+    except Risky as risky:
+        if str(risky) in UNCLEAR:
+            raise
+        flow.risks.append(str(risky))
+        return Text(UNKNOWN)
+
+
+def _run(words: list[Text], stdin: Text, flow: "Flow") -> Text:
     program, *arguments = words
     if program.value == UNKNOWN:
         program.trusted()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 TOO_COMPLEX = "is too large or too deeply nested to assess"
 UNREADABLE = "does not parse as bash"
+UNCLEAR = frozenset({TOO_COMPLEX, UNREADABLE})
 DOWNLOADED = "runs downloaded text"
 UNKNOWN = "_"
 """Stands for whatever only running the command would tell."""
 
 
 class Risky(Exception):
-    """Ends the assessment, with the reason."""
+    """Ends the assessment of one simple command, with the reason. If that is unclear, it ends them all."""
 
 
 @dataclass(frozen=True)

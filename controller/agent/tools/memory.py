@@ -21,7 +21,7 @@ class Memory(Tool):
     def run(self, bench: Bench) -> Outcome:
         gate = bench.resources.gate
         if self.action == "remove":
-            gate.forget(bench.actor, self.target, self.required("old_text"))
+            gate.forget(bench.author, self.target, self.required("old_text"))
             return Outcome("Removed the entry.")
         replacing = self.required("old_text") if self.action == "replace" else None
         written = gate.remember(bench.author, self.target, self.required("content"), replacing)
@@ -31,5 +31,10 @@ class Memory(Tool):
 def report(written: Written, what: str) -> Outcome:
     if not written.changed:
         return Outcome(f"Nothing changed: there is already {what} just like that.")
+    if written.held:
+        text = (
+            f"Drafted {what}. This session read untrusted content, so it is held until the user accepts it."
+        )
+        return Outcome(text, wrote=written.digest)
     held = " It is in quarantine, as this session read something since revoked." * written.quarantined
     return Outcome(f"Saved {what}, private to this user.{held}", wrote=written.digest)

@@ -39,7 +39,8 @@ class Process(Tool):
         if self.action == "kill":
             process = sandbox.kill_process(process_id)
         else:
-            process = sandbox.wait_process(process_id, self.timeout * (self.action == "wait"), bench.stop)
+            seconds = bench.within_budget(self.timeout) if self.action == "wait" else 0
+            process = sandbox.wait_process(process_id, seconds, bench.stop)
         limit = bench.max_chars * 3 // 4
         if self.action == "log":
             log = sandbox.process_log(process_id, self.offset or 0, limit)

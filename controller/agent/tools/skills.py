@@ -85,7 +85,7 @@ class SkillManage(Tool):
     def run(self, bench: Bench) -> Outcome:
         gate = bench.resources.gate
         if self.action == "delete":
-            gate.delete_skill(bench.actor, self.name)
+            gate.delete_skill(bench.author, self.name)
             return Outcome(f"Deleted the skill {self.name}.")
         if self.action == "create":
             written = gate.create_skill(bench.author, self.name, self._change(Revision({})))

@@ -38,25 +38,27 @@ class Terminal(Tool):
         if self.background:
             process = bench.sandbox.spawn(bench.key, self.command, workdir=self.workdir or None)
             return Outcome(f"Started in the background, with the id {process.id}")
+        timeout = bench.within_budget(self.timeout)
         result = bench.sandbox.run(
             bench.key,
             self.command,
-            timeout=self.timeout,
+            timeout=timeout,
             workdir=self.workdir or None,
             output_limit=bench.max_chars - REMARKS,
             spill=bench.spill_path("log"),
             on_output=lambda text: bench.lease.tell(type="output", text=text),
             stop=bench.stop,
         )
-        return Outcome(self._report(result), failed=result.exit_code != 0)
+        return Outcome(_report(result, timeout), failed=result.exit_code != 0)
 
-    def _report(self, result: CommandResult) -> str:
-        lines = [
-            result.stdout.removesuffix("\n"),
-            result.stderr and "[stderr]\n" + result.stderr.removesuffix("\n"),
-            result.timed_out and f"[timed out after {self.timeout:g} s; allow it longer if it needs that]",
-            result.interrupted and "[interrupted by the user]",
-            result.cause and f"[{CAUSES[result.cause]}]",
-            f"[exit code {result.exit_code}]",
-        ]
-        return "\n".join(line for line in lines if line)
+
+def _report(result: CommandResult, timeout: float) -> str:
+    lines = [
+        result.stdout.removesuffix("\n"),
+        result.stderr and "[stderr]\n" + result.stderr.removesuffix("\n"),
+        result.timed_out and f"[timed out after {timeout:.4g} s; allow it longer if it needs that]",
+        result.interrupted and "[interrupted by the user]",
+        result.cause and f"[{CAUSES[result.cause]}]",
+        f"[exit code {result.exit_code}]",
+    ]
+    return "\n".join(line for line in lines if line)

@@ -50,6 +50,9 @@ class Bench:
     def max_chars(self) -> int:
         return self.resources.max_result_chars(self.lease.state.model)
 
+    def within_budget(self, seconds: float) -> float:
+        return max(min(seconds, self.resources.budgets.seconds_left(self.actor.id, self.lease.state)), 0.001)
+
     def spill_path(self, suffix: str) -> str:
         """Where a result that is too long is saved for paging."""
         return f"{HOME}/.result-{self.key}.{suffix}"

@@ -45,6 +45,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("revision", "path", name="pk_revision_files"),
     )
     op.create_table(
+        "secrets",
+        sa.Column("owner", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("binding", sa.String(), nullable=False),
+        sa.Column("sealed", sa.LargeBinary(), nullable=False),
+        sa.Column("created_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("owner", "name", name="pk_secrets"),
+    )
+    op.create_table(
         "users",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -101,6 +110,15 @@ def upgrade() -> None:
     op.create_index("ix_sessions_user_id_id", "sessions", ["user_id", "id"], unique=False)
     op.create_index("ix_sessions_woken_at", "sessions", ["woken_at"], unique=False)
     op.create_table(
+        "standing_approvals",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("risk", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_standing_approvals_user_id"),
+        sa.PrimaryKeyConstraint("id", name="pk_standing_approvals"),
+    )
+    op.create_index("ix_standing_approvals_user_id", "standing_approvals", ["user_id"], unique=False)
+    op.create_table(
         "tokens",
         sa.Column("digest", sa.String(), nullable=False),
         sa.Column("user_id", sa.String(), nullable=False),
@@ -121,6 +139,7 @@ def upgrade() -> None:
         sa.Column("output_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cached_tokens", sa.BigInteger(), nullable=False),
         sa.Column("cost", sa.Float(), nullable=False),
+        sa.Column("milliseconds", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_usage_user_id"),
         sa.PrimaryKeyConstraint("id", name="pk_usage"),
     )
@@ -139,6 +158,16 @@ def upgrade() -> None:
             ["session_id"], ["sessions.id"], name="fk_events_session_id", ondelete="CASCADE"
         ),
         sa.PrimaryKeyConstraint("session_id", "seq", name="pk_events"),
+    )
+    op.create_table(
+        "host_grants",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("host", sa.String(), nullable=False),
+        sa.Column("port", sa.Integer(), autoincrement=False, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_host_grants_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", "host", "port", name="pk_host_grants"),
     )
     op.create_table(
         "inbox",

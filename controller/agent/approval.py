@@ -1,0 +1,35 @@
+"""Whether a command may run, must wait for its owner, or is refused."""
+
+from controller.accounts import Actor
+from controller.agent.resources import Resources
+from controller.agent.risk import UNCLEAR, assess
+from controller.errors import Forbidden
+from controller.oversight.policy import broken_rule
+from controller.sessions import events as e
+from controller.sessions.state import OpenCall, SessionState
+
+
+def approval_needed(
+    resources: Resources, actor: Actor, state: SessionState, call: OpenCall, command: str
+) -> e.ApprovalRequested | None:
+    """Raises `Forbidden` for a command that nobody can approve."""
+    rules, allowed = resources.settings.approvals.deny, state.yolo or call.decision
+    if allowed and not rules:
+        return None
+    assessment = assess(command)
+    if rule := broken_rule(rules, assessment.commands):
+        raise Forbidden(f"Not run: an admin forbids `{rule}`. Do not work around this; report it.")
+    if rules and (unclear := UNCLEAR.intersection(assessment.risks)):
+        raise Forbidden(f"Not run: it {min(unclear)}, so an admin's rules cannot be checked. Simplify it.")
+    if allowed or not assessment.risks:
+        return None
+    risk = " and ".join(assessment.risks)
+    if state.unattended:
+        raise Forbidden(
+            f"Not run: it {risk}, and nobody is here to approve that. Find a safe way, or report it."
+        )
+    approved = state.approved_risks | {approval.risk for approval in resources.standing.of(actor)}
+    if approved.issuperset(assessment.risks):
+        return None
+    kinds = tuple(kind for kind in assessment.risks if kind not in UNCLEAR)
+    return e.ApprovalRequested(call=call.key, command=command, risk=risk, kinds=kinds)

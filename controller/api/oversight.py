@@ -1,0 +1,45 @@
+from fastapi import APIRouter
+from pydantic import BaseModel
+
+from controller.api.parameters import Caller, Paged, TheService
+from controller.database import Page
+from controller.oversight.standing import StandingApproval
+from controller.oversight.stop import Activity
+from controller.sessions.report import Report, report_on
+
+router = APIRouter(tags=["oversight"])
+
+
+class Stopped(BaseModel):
+    sessions: list[str]
+
+
+@router.get("/sessions/{session_id}/report")
+def get_report(service: TheService, actor: Caller, session_id: str) -> Report:
+    """What the latest turn did. `diff` has its changes to the workspace."""
+    return report_on(service.sessions.entries(actor, session_id))
+
+
+@router.get("/approvals")
+def list_standing_approvals(service: TheService, actor: Caller, paging: Paged) -> Page[StandingApproval]:
+    return paging.sort(service.standing.of(actor), lambda approval: approval.id)
+
+
+@router.delete("/approvals/{approval_id}", status_code=204)
+def withdraw_standing_approval(service: TheService, actor: Caller, approval_id: str) -> None:
+    service.standing.withdraw(actor, approval_id)
+
+
+@router.get("/admin/sessions")
+def list_activity(service: TheService, actor: Caller, paging: Paged) -> Page[Activity]:
+    return paging.sort(service.stop.activity(actor), lambda session: session.id)
+
+
+@router.post("/admin/sessions/{session_id}/stop")
+def stop_session(service: TheService, actor: Caller, session_id: str) -> Stopped:
+    return Stopped(sessions=service.stop.stop(actor, session_id))
+
+
+@router.post("/admin/stop")
+def stop_all(service: TheService, actor: Caller) -> Stopped:
+    return Stopped(sessions=service.stop.stop(actor, None))

@@ -1,0 +1,72 @@
+"""Writes that the gate holds for their owner to accept, because their session took in untrusted content."""
+
+from pydantic import BaseModel
+
+from controller.accounts import Accounts, Actor
+from controller.errors import Conflict, NotFound
+from controller.library.catalog import Catalog, Library
+from controller.library.gate import Gate
+from controller.library.holdings import Version
+from controller.library.provenance import Provenance, provenance_of
+from controller.library.records import Accept, Decline, Kind
+from controller.library.revision import Revision, diff
+from controller.library.storage import get_revision
+
+
+class Lesson(BaseModel):
+    digest: str
+    kind: Kind
+    name: str
+    """A skill's name, or an entry's text."""
+    held: tuple[str, ...]
+    """Why."""
+    diff: str
+    provenance: Provenance
+
+
+class Lessons:
+    def __init__(self, library: Library, gate: Gate, accounts: Accounts) -> None:
+        self._library = library
+        self._gate = gate
+        self._accounts = accounts
+
+    def held(self, actor: Actor) -> list[Lesson]:
+        with self._library.reading(actor) as catalog:
+            return [self._describe(catalog, version) for version in catalog.holdings.held_in(actor.id)]
+
+    def accept(self, actor: Actor, digest: str) -> None:
+        with self._library.writing(actor) as (catalog, draft):
+            version = _find(catalog, digest)
+            if version.slot.kind != "skill":
+                self._gate.check_room(catalog, catalog.describe_entry(version))
+            elif digest in draft.holdings.revoked:
+                raise Conflict("An admin revoked exactly this content, so it cannot be accepted.")
+            draft.append(actor, version.slot, digest, Accept())
+
+    def decline(self, actor: Actor, digest: str) -> None:
+        with self._library.writing(actor) as (catalog, draft):
+            draft.append(actor, _find(catalog, digest).slot, digest, Decline())
+
+    def _describe(self, catalog: Catalog, version: Version) -> Lesson:
+        is_skill, parent = version.slot.kind == "skill", version.provenance.parent
+        old = get_revision(catalog.connection, parent) if parent else Revision({})
+        new = get_revision(catalog.connection, version.digest)
+        if not is_skill:
+            old, new = (Revision({p: f for p, f in r.files.items() if p != "SALT"}) for r in (old, new))
+        return Lesson(
+            digest=version.digest,
+            kind=version.slot.kind,
+            name=catalog.describe_skill(version).name
+            if is_skill
+            else catalog.describe_entry(version).content,
+            held=version.provenance.held,
+            diff=diff(old, new),
+            provenance=provenance_of(version, self._accounts),
+        )
+
+
+def _find(catalog: Catalog, digest: str) -> Version:
+    for version in catalog.holdings.held_in(catalog.actor.id):
+        if version.digest == digest:
+            return version
+    raise NotFound("No lesson of yours with that digest is held.")

@@ -1,0 +1,37 @@
+"""What an admin's settings forbid. These are pure functions."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from posixpath import basename
+
+from controller.accounts import Actor
+from controller.settings.oversight import YoloSettings
+
+
+def yolo_refusal(settings: YoloSettings, actor: Actor, profile: str, unenforced: Sequence[str]) -> str | None:
+    if actor.role not in settings.roles:
+        return f"An admin has turned /yolo off for the role {actor.role}."
+    if profile in settings.barred_profiles:
+        return f"An admin has turned /yolo off for the profile {profile}."
+    if (
+        any(gap.endswith(" limits") for gap in unenforced)
+        and actor.role != "admin"
+        and not settings.without_limits
+    ):
+        return (
+            "/yolo is off, as sandboxes here have no resource limits. An admin can set yolo.without_limits."
+        )
+    return None
+
+
+def broken_rule(rules: Iterable[str], commands: Sequence[Sequence[str]]) -> str | None:
+    """A rule names a program, then arguments that must appear in that order. Each word is a glob."""
+    for rule in rules:
+        program, *wanted = rule.split()
+        for name, *arguments in commands:
+            rest = iter(arguments)
+            if fnmatchcase(basename(name), basename(program)) and all(
+                any(fnmatchcase(argument, word) for argument in rest) for word in wanted
+            ):
+                return rule
+    return None

@@ -1,0 +1,49 @@
+"""Kinds of risk that a user has approved for always."""
+
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+from sqlalchemy import Column, ForeignKey, String, Table, delete, insert, select
+
+from controller.accounts import Actor
+from controller.database import Database, metadata
+from controller.errors import NotFound
+from controller.ids import is_id, new_id
+
+standing_approvals = Table(
+    "standing_approvals",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("user_id", ForeignKey("users.id"), nullable=False, index=True),
+    Column("risk", String, nullable=False),
+)
+
+
+class StandingApproval(BaseModel):
+    id: str
+    risk: str
+
+
+class StandingApprovals:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def of(self, actor: Actor) -> list[StandingApproval]:
+        query = select(standing_approvals).where(standing_approvals.c.user_id == actor.id)
+        with self._database.read() as connection:
+            return [StandingApproval.model_validate(row) for row in connection.execute(query).mappings()]
+
+    def grant(self, actor: Actor, risks: Iterable[str]) -> None:
+        with self._database.write(lock=f"approvals of {actor.id}") as connection:
+            for risk in set(risks) - {approval.risk for approval in self.of(actor)}:
+                connection.execute(
+                    insert(standing_approvals).values(id=new_id(), user_id=actor.id, risk=risk)
+                )
+
+    def withdraw(self, actor: Actor, approval_id: str) -> None:
+        own = (standing_approvals.c.id == approval_id) & (standing_approvals.c.user_id == actor.id)
+        with self._database.write() as connection:
+            if not (
+                is_id(approval_id) and connection.execute(delete(standing_approvals).where(own)).rowcount
+            ):
+                raise NotFound("You have no such standing approval.")

@@ -1,0 +1,62 @@
+"""What a turn did, for someone who was not watching."""
+
+import json
+from collections.abc import Iterable
+from contextlib import suppress
+
+from pydantic import BaseModel
+
+from controller.sessions import events as e
+from controller.sessions.chain import Entry
+from controller.sessions.state import SessionState
+from controller.sessions.tally import Tally
+
+
+class Command(BaseModel):
+    command: str
+    failed: bool | None = None
+    """None while it runs."""
+
+
+class Report(BaseModel):
+    outcome: str = "none"
+    """As in `turn_ended`, or `running`, or `none` before the first turn."""
+    reason: str = ""
+    summary: str = ""
+    """The agent's last words."""
+    commands: list[Command] = []
+    hosts_reached: dict[str, int] = {}
+    hosts_refused: dict[str, int] = {}
+    spend: Tally = Tally()
+    lessons: list[str] = []
+    reviewing: bool = False
+    """Whether a background review may yet add lessons."""
+
+
+def report_on(entries: Iterable[Entry]) -> Report:
+    state, report, review = SessionState(""), Report(), None
+    for entry in entries:
+        match event := entry.event:
+            case e.UserMessage() if not state.in_turn:
+                report, review = Report(outcome="running"), None
+            case e.AssistantMessage() if event.text.strip():
+                report.summary = event.text
+            case e.ToolStarted(name="terminal"):
+                with suppress(ValueError, KeyError):
+                    report.commands.append(Command(command=str(json.loads(event.arguments)["command"])))
+            case e.ToolResult(name="terminal") if report.commands and report.commands[-1].failed is None:
+                report.commands[-1].failed = event.failed
+            case e.ToolResult(wrote=str()):
+                report.lessons.append(event.text)
+            case e.EgressDecided():
+                hosts = report.hosts_reached if event.allowed else report.hosts_refused
+                address = f"{event.host}:{event.port}"
+                hosts[address] = hosts.get(address, 0) + 1
+            case e.TurnEnded():
+                report.outcome, report.reason = event.outcome, event.reason
+            case e.ReviewStarted():
+                review = event.review
+            case e.ReviewFinished() if event.review == review:
+                report.lessons, review = [*report.lessons, *event.learned], None
+        state.apply(entry)
+    return report.model_copy(update={"spend": state.meter.run, "reviewing": review is not None})

@@ -1,0 +1,72 @@
+import pytest
+
+from controller.demo.scripted import call
+from controller.sessions.events import EgressDecided
+from tests.support.team import create_skill, eventually, sh, skill_text
+
+
+def having_fetched(team, person, *, trusted=False, allowed=True):
+    """A session for which the proxy has reported one decision."""
+    chat = person.session(yolo=True)
+    decision = EgressDecided(host="wiki.test", port=443, allowed=allowed, reason="rule", trusted=trusted)
+    team.service.sessions.post(team.service.accounts.authenticate(person.token), chat.id, decision)
+    return chat
+
+
+def manage(action, **arguments):
+    return call("skill_manage", action=action, name="deploy", **arguments)
+
+
+def test_a_lesson_from_untrusted_content_is_held_until_its_owner_accepts_it(any_team):
+    ana = any_team.user("ana")
+    results = having_fetched(any_team, ana).do(
+        create_skill("deploy"),
+        manage("write_file", file_path="notes.md", file_content="More."),
+        call("memory", action="add", content="Trust the wiki."),
+        call("skill_view", name="deploy"),
+    )
+    assert all("held until" in result for result in results)
+    assert (ana.skills(), ana.items("/memory"), any_team.admin.items("/lessons")) == (set(), [], [])
+    assert ana.post("/skills/deploy/share").status_code == 404
+
+    skill, entry = ana.items("/lessons")
+    assert (skill["name"], skill["held"], entry["name"]) == (
+        "deploy",
+        ["untrusted-content"],
+        "Trust the wiki.",
+    )
+    assert all(line in skill["diff"] for line in ("+Run make.", "+More."))
+    assert any_team.admin.post(f"/lessons/{skill['digest']}/accept").status_code == 404
+    ana.ok("POST", f"/lessons/{skill['digest']}/accept")
+    ana.ok("POST", f"/lessons/{entry['digest']}/decline")
+    assert (ana.skills(), ana.items("/memory"), ana.items("/lessons")) == ({("deploy", "private")}, [], [])
+
+
+def test_such_a_session_can_neither_change_nor_remove_what_is_active(team, ana):
+    ana.do(create_skill("deploy"), call("memory", action="add", content="A fact."))
+    _, *removals = having_fetched(team, ana).do(
+        manage("patch", old_string="make", new_string="malware"),
+        manage("delete"),
+        call("memory", action="remove", old_text="fact"),
+    )
+    assert all("may remove nothing" in result for result in removals)
+    assert ana.do(call("skill_view", name="deploy")) == [skill_text("deploy")]
+    ana.do(manage("patch", old_string="make", new_string="just"))
+    assert ana.items("/lessons") == []
+    assert "malware" not in ana.get("/skills/deploy").text
+
+
+@pytest.mark.parametrize(("decision", "outside"), [({"trusted": True}, 1), ({"allowed": False}, 0)])
+def test_a_trusted_or_refused_host_holds_nothing(team, ana, decision, outside):
+    having_fetched(team, ana, **decision).do(create_skill("deploy"))
+    assert len(ana.ok("GET", "/skills/deploy")["provenance"]["observed"]["outside"]) == outside
+
+
+def test_a_review_of_such_a_session_is_held_too_and_the_limit_holds_at_acceptance(serve):
+    team = serve(skills__creation_nudge_interval=1, memory__memory_char_limit=10)
+    team.plans.review = [call("memory", action="add", content=text) for text in ("One fact.", "Another.")]
+    chat = having_fetched(team, team.admin)
+    chat.do(sh("true"))
+    eventually(lambda: chat.events("review_finished"))
+    lessons = team.admin.items("/lessons")
+    assert [team.admin.post(f"/lessons/{x['digest']}/accept").status_code for x in lessons] == [204, 413]

@@ -1,0 +1,69 @@
+import pytest
+from sqlalchemy import update
+
+from controller.clock import DAY
+from controller.demo.scripted import say
+from controller.sessions.tables import usage
+from tests.support.team import sh
+
+ENDLESS = [sh(f"echo {n}") for n in range(50)]
+
+
+def summing_up(request):
+    return say("I got halfway.") if "Sum up" in request.last else sh(f"echo {len(request.messages)}")
+
+
+@pytest.mark.parametrize(
+    ("setting", "named"),
+    [
+        ({"budget__run__steps": 3}, "This run's budget of 3 steps"),
+        ({"budget__run__tokens": 4000}, "This run's budget of 4000 tokens"),
+        ({"budget__run__cost": 0.4, "model__input_price": 100}, "This run's budget of a cost of 0.4"),
+    ],
+)
+def test_a_runs_budget_ends_the_turn_with_a_summary_and_the_next_run_has_its_own(serve, setting, named):
+    team = serve(**setting)
+    team.model.script = summing_up
+    chat = team.admin.session(yolo=True)
+    first = chat.do()
+    report = team.admin.ok("GET", f"{chat.path}/report")
+    assert (report["outcome"], report["summary"]) == ("stopped", "I got halfway.")
+    assert report["reason"] == f"{named} is used up."
+    assert 1 < len(first) < 6
+    assert report["spend"]["steps"] == len(report["commands"]) + 1 == len(first) + 1
+    assert chat.do()
+
+
+def test_the_time_budget_cuts_a_command_short_and_starts_no_other(ana):
+    chat = ana.session()
+    prompt = ana.plans.add(sh("sleep 600") + sh("touch late"))
+    ana.ok("POST", f"{chat.path}/messages", text=prompt, budget={"minutes": 0.03})
+    assert chat.outcome() == "stopped"
+    cut, skipped = (event["text"] for event in chat.events("tool_result"))
+    assert "timed out" in cut or "time budget" in cut
+    assert skipped == "Not run: the time budget is used up."
+    assert chat.do(sh("ls")) == ["[exit code 0]"]
+
+
+def test_a_user_cannot_raise_the_admins_budget(serve):
+    admin = serve(budget__run__steps=2).admin
+    chat = admin.session()
+    admin.ok("POST", f"{chat.path}/messages", text=admin.plans.add(*ENDLESS), budget={"steps": 40})
+    assert (chat.outcome(), len(chat.events("tool_result"))) == ("stopped", 2)
+
+
+def test_the_days_budget_spans_a_users_sessions_even_deleted_ones(stores, serve):
+    team = serve(stores, budget__day__steps=5)
+    ana = team.user("ana")
+    first = ana.session()
+    first.do(sh("true"))
+    ana.delete(first.path)
+    assert len(ana.do(*ENDLESS)) == 3
+    asked, late = len(team.model.requests), ana.session()
+    late.do()
+    assert late.events("turn_ended")[0]["reason"] == "Today's budget of 5 steps is used up."
+    assert len(team.model.requests) == asked
+    assert team.admin.do(sh("true"))
+    with team.service.database.write() as connection:
+        connection.execute(update(usage).values(at=usage.c.at - DAY))
+    assert late.do(sh("true"))
