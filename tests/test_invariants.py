@@ -10,10 +10,13 @@ from sqlalchemy import delete, insert, select, update
 
 import controller
 from controller.demo.scripted import call
+from controller.errors import Unverified
+from controller.library.ledger import Ledger
 from controller.library.revision import File, Revision
 from controller.library.storage import put_revision
 from controller.library.tables import records, revision_files
 from controller.sessions.tables import events
+from controller.signing.keys import load_keys
 from tests.support.team import ADMIN_TOKEN, create_skill, eventually, sh, skill_text
 
 VIEW = call("skill_view", name="deploy")
@@ -68,18 +71,16 @@ def test_invariant_3_yolo_does_not_skip_the_gate(team, ana):
     assert "private" not in json.dumps(signed).lower()
 
 
-def test_invariant_3_only_the_library_touches_its_tables_or_opens_its_door():
-    inner = {f"controller.library.{module}" for module in ("tables", "storage", "verifier")}
+def test_invariant_3_only_the_library_opens_the_ledger_for_writing():
+    """import-linter keeps everything else away from the tables themselves."""
     source = Path(controller.__file__).parent
-    trespassers = [
-        f"{file.name}:{node.lineno}"
+    writers = {
+        file.relative_to(source).parts[0]
         for file in source.rglob("*.py")
-        if source / "library" not in file.parents
         for node in ast.walk(ast.parse(file.read_text()))
-        if (isinstance(node, ast.ImportFrom) and node.module in inner)
-        or (isinstance(node, ast.Attribute) and node.attr == "writing")
-    ]
-    assert trespassers == []
+        if isinstance(node, ast.Attribute) and node.attr == "writing"
+    }
+    assert writers == {"library"}
 
 
 @pytest.mark.parametrize(
@@ -122,6 +123,17 @@ def test_invariant_4_cutting_a_revocation_off_the_ledger_does_not_undo_it(stores
     assert "lost records" in refused
     assert works.startswith("works")
     assert team.admin.get("/skills").status_code == 503
+
+
+def test_invariant_4_nor_for_a_process_that_had_not_yet_read_it(team, ana):
+    team.promote(ana, "deploy")
+    other = Ledger(team.service.database, load_keys(team.home / "keys", []), team.home / "ledger-head")
+    with other.reading() as (holdings, _):
+        assert holdings.in_scope("team")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no")
+    tamper(team, delete(records).where(records.c.position == 4))
+    with pytest.raises(Unverified, match="lost records"), other.reading():
+        pass
 
 
 def test_invariant_4_a_forged_record_withholds_the_library_from_live_sessions(team, ana):
@@ -219,14 +231,17 @@ def test_a_changed_event_breaks_the_chain_and_pauses_its_session(any_team, chang
     chat.do(sh("true"))
     tamper(any_team, change.where(events.c.seq == 3))
     assert "Event 3" in any_team.admin.get(f"{chat.path}/events").json()["detail"]
-    chat.send("Go on.")
-    assert chat.settle()["state"] == "paused"
+    assert any_team.admin.post(f"{chat.path}/exec", json={"command": "true"}).status_code == 409
+    assert chat.get()["state"] == "paused"
+    assert "Event 3" in any_team.admin.post(f"{chat.path}/messages", json={"text": "Go on."}).json()["detail"]
 
 
-def test_an_erased_event_leaves_the_chain_whole(team, ana):
+def test_an_erased_event_leaves_the_chain_whole_but_ends_the_session(team, ana):
     chat = ana.session()
     chat.do(sh("true"))
     before = chat.events()
     tamper(team, update(events).where(events.c.seq == 1).values(payload=None, salt=None))
     assert chat.events()[0] == {"seq": 1, "at": before[0]["at"], "hash": before[0]["hash"], "type": "erased"}
     assert chat.events()[1:] == before[1:]
+    chat.send("Go on.")
+    assert "erased" in chat.settle()["damage"]

@@ -44,7 +44,10 @@ def test_a_lesson_is_learned_promoted_used_and_revoked(
     team.plans.review = []
     use = ben.session()
     assert use.do(VIEW) == [skill_text("count-lines", "Use wc -l.")]
-    assert team.admin.ok("POST", "/skills/count-lines/revoke", reason="Wrong.")["sessions"] == [use.id]
+    assert team.admin.ok("POST", "/skills/count-lines/revoke", reason="Wrong.")["sessions"] == [
+        lesson.id,
+        use.id,
+    ]
     assert "revoked" in use.do(VIEW)[0]
 
     # Either worker can carry a session on, in the sandbox that it had.

@@ -1,6 +1,7 @@
 """What the model is sent. Library text passes through the catalog on its way into every request."""
 
 import json
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -16,6 +17,7 @@ from controller.llm import Reply
 from controller.sessions import events as e
 from controller.sessions.conversation import Message
 from controller.sessions.state import SessionState
+from controller.sessions.transcript import subject_of
 from controller.text import shorten
 
 INDEX_CHARS = 6000
@@ -65,18 +67,18 @@ class Prompt:
 
     def refresh(self, state: SessionState) -> None:
         """Ask the catalog what may be sent now."""
-        shown = state.witness.shown
-        if not (shown and state.context):
+        shown, written = state.witness.shown, state.witness.written
+        if not ((shown or written) and state.context):
             return
         try:
             with self._resources.library.reading(self._actor) as catalog:
-                withheld = catalog.withheld(shown)
+                withheld = catalog.withheld(shown) | catalog.blocked(written)
                 if self._built_from != (state.context, withheld):
                     self._system = "\n\n".join([self._instructions, *_sections(catalog, state.context)])
                     self._built_from = state.context, withheld
         except Unverified as error:
             log.error("library withheld", cause=str(error))
-            withheld, self._system, self._built_from = frozenset(shown), self._instructions, None
+            withheld, self._system, self._built_from = frozenset(shown | written), self._instructions, None
         if withheld != self._withheld:
             self._withheld, self._rendered = withheld, {}
 
@@ -91,10 +93,13 @@ class Prompt:
             messages.append({"role": "user", "content": text})
         if window.summary:
             messages.append({"role": "user", "content": SUMMARY.format(window.summary)})
+        blanked = _writes_of(state.conversation, self._withheld)
         for at in window.positions(state.conversation, state.turn_start):
             message = state.conversation[at]
             if (key := (at, at < window.cleared, model)) not in self._rendered:
-                self._rendered[key] = _render(message, self._withheld, at < window.cleared, model)
+                self._rendered[key] = _render(
+                    _without(message, blanked), self._withheld, at < window.cleared, model
+                )
             rendered = self._rendered[key]
             # These ride on the message before them, so that they are not taken for a new request.
             if isinstance(message.event, e.Notice | e.SkillLoaded) and messages[-1]["role"] in (
@@ -121,6 +126,25 @@ def _sections(catalog: Catalog, context: e.ContextFrozen) -> list[str]:
 
 def _index_line(skill: Skill) -> str:
     return f"- {skill.name}: {skill.description}"
+
+
+def _writes_of(conversation: list[Message], withheld: frozenset[str]) -> set[str]:
+    """What the calls that wrote withheld revisions were writing. Earlier drafts hold that text too."""
+    return {
+        subject_of(message.answers)
+        for message in (conversation if withheld else ())
+        if message.answers and isinstance(message.event, e.ToolResult) and message.event.wrote in withheld
+    }
+
+
+def _without(message: Message, subjects: set[str]) -> Message:
+    if not (subjects and isinstance(event := message.event, e.AssistantMessage)):
+        return message
+    blank = {"arguments": json.dumps({"content": WITHHELD})}
+    calls = tuple(
+        call.model_copy(update=blank) if subject_of(call) in subjects else call for call in event.calls
+    )
+    return replace(message, event=event.model_copy(update={"calls": calls}))
 
 
 def _render(message: Message, withheld: frozenset[str], cleared: bool, model: str) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from sqlalchemy import select
 from controller.api import (
     events,
     export,
-    lessons,
     hosts,
+    lessons,
     library,
     models,
     oversight,

@@ -14,7 +14,7 @@ from controller.accounts import Actor
 from controller.api.parameters import Caller, Paged, TheService
 from controller.bus import Notice
 from controller.database import Page
-from controller.errors import Invalid, NotFound
+from controller.errors import HermeticError, Invalid
 from controller.service import Service
 from controller.sessions.chain import Entry
 
@@ -40,7 +40,7 @@ def list_events(
     if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 10):
         raise Invalid("The cursor must be the seq of an event.")
     if "text/event-stream" in accept:
-        service.sessions.get(actor, session_id)
+        service.sessions.get(actor, session_id).require_sound()
         return EventSourceResponse(_as_messages(follow(service, actor, session_id, int(cursor)), live))
     entries = service.sessions.entries(actor, session_id, int(cursor), paging.limit + 1)
     return paging.cut([entry.as_json() for entry in entries], lambda item: str(item["seq"]))
@@ -73,6 +73,7 @@ async def follow(
                 try:
                     notice = await asyncio.wait_for(notices.get(), POLL_SECONDS)
                 except TimeoutError:
+                    (await run_sync(service.sessions.get, actor, session_id)).require_sound()
                     wanted = BATCH
                     break
                 if notice["type"] == "appended":
@@ -83,7 +84,7 @@ async def follow(
 
 
 async def _as_messages(items: AsyncGenerator[Entry | Notice], live: bool) -> AsyncIterator[dict[str, Any]]:
-    with suppress(NotFound):  # the stream ends when its session is deleted
+    with suppress(HermeticError):  # the stream ends when its session is deleted or damaged
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, Entry):

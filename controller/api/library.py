@@ -58,6 +58,9 @@ def get_skill(service: TheService, actor: Caller, name: str, scope: Scope | None
         for path, file in sorted(revision.files.items())
     ]
     provenance = provenance_of(version, service.accounts)
+    if version.written.actor != actor.id and not actor.may("review proposals"):
+        # These name the author's session and private revisions.
+        provenance = provenance.model_copy(update={"observed": None, "parent": None})
     return SkillDetail(**dict(skill), files=files, provenance=provenance, proposal=version.proposal)
 
 

@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import AsJson, confirm, quoted, say, say_fields, say_json, say_listing, when
+from controller.cli.output import (
+    AsJson,
+    confirm,
+    one_line,
+    quoted,
+    revealed,
+    say,
+    say_fields,
+    say_json,
+    say_listing,
+    when,
+)
 from controller.cli.provenance import say_provenance
 from controller.client import Json, connect, route
 from controller.errors import UserError
@@ -90,6 +101,8 @@ def _say_proposal(proposal: Json) -> None:
         say(quoted(line), DIFF_STYLES.get(line[:1]))
     say_provenance(proposal["provenance"])
     _say_evidence(proposal["evidence"] or {})
+    for warning in proposal["warnings"]:
+        say(f"\nWarning: {revealed(one_line(warning))}", "yellow")
     if proposal["decisions"]:
         say("\nDecisions", "bold")
     for decision in proposal["decisions"]:

@@ -7,8 +7,8 @@ from controller.accounts import Actor
 from controller.errors import Conflict, Unverified
 from controller.export import formats
 from controller.export.history import digests, finished, history
-from controller.export.redaction import Redactor, configured_secrets
 from controller.library.catalog import Library
+from controller.redaction import Redactor, configured_secrets
 from controller.sessions.state import SessionState
 from controller.sessions.store import Sessions
 from controller.settings import Settings

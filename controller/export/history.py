@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from controller.export.redaction import Redactor
 from controller.llm import Reply, ToolCall
+from controller.redaction import Redactor
 from controller.sessions import events as e
 from controller.sessions.conversation import Message
 

@@ -62,6 +62,9 @@ class Catalog:
     def withheld(self, digests: Iterable[str]) -> frozenset[str]:
         return frozenset(digest for digest in digests if not self.holdings.served(self.actor.id, digest))
 
+    def blocked(self, digests: Iterable[str]) -> frozenset[str]:
+        return frozenset(digest for digest in digests if self.holdings.is_blocked(self.actor.id, digest))
+
     def active(self, slot: Slot) -> Version | None:
         version = self.holdings.current(slot)
         return version if version and self.holdings.is_active(slot.scope, version.digest) else None

@@ -37,8 +37,10 @@ class Proposal:
     base: str | None
     evidence: str
     source: Version
+    generation: int
+    """How many versions the team had had when it was shared."""
     decisions: list[Record] = field(default_factory=list)
-    outcome: Literal["promoted", "rejected"] | None = None
+    outcome: Literal["promoted", "rejected", "withdrawn"] | None = None
 
 
 class Holdings:
@@ -91,7 +93,33 @@ class Holdings:
             return proposal.outcome
         if not self.is_active(proposal.source.slot.scope, proposal.source.digest):
             return "withdrawn"
-        return "pending" if self.base(proposal.shared.slot) == proposal.base else "conflict"
+        return "conflict" if self.is_stale(proposal) else "pending"
+
+    def is_stale(self, proposal: Proposal) -> bool:
+        slot = proposal.shared.slot
+        return (self.base(slot), len(self.history(slot))) != (proposal.base, proposal.generation)
+
+    def written_by(self, user: str, digest: str) -> Version | None:
+        return self._versions.get((user, digest))
+
+    def is_blocked(self, user: str, digest: str) -> bool:
+        """Revoked or in quarantine, as against merely never served."""
+        quarantined = {(user, digest), (TEAM, digest)} & self.quarantined
+        return digest in self.revoked or bool(quarantined and not self.served(user, digest))
+
+    def is_recalled(self, digest: str) -> bool:
+        return digest in self._recalled
+
+    def revoked_ancestors(self, version: Version) -> list[Record]:
+        """The revocations of whatever it was learned from, however far back."""
+        seen, frontier = set(version.ancestors), [(version.written.actor, d) for d in version.ancestors]
+        for user, digest in frontier:
+            if ancestor := self._versions.get((user, digest)) or self._versions.get((TEAM, digest)):
+                frontier += [(ancestor.written.actor, older) for older in ancestor.ancestors - seen]
+                seen |= ancestor.ancestors
+        return list(
+            {self.revoked[d].index: self.revoked[d] for d in sorted(seen & self.revoked.keys())}.values()
+        )
 
     def descendants(self, digests: Iterable[str]) -> Iterator[Version]:
         """Everything learned with one of these in context, and so on."""
@@ -118,7 +146,11 @@ class Holdings:
         for ancestor in version.ancestors:
             self._children[ancestor].append(version)
         # A session that had read something recalled goes on teaching under its influence.
-        if scope != TEAM and any(self._taints(scope, ancestor) for ancestor in version.ancestors):
+        if scope == TEAM:
+            tainted = (version.written.actor, version.digest) in self.quarantined
+        else:
+            tainted = any(self._taints(scope, ancestor) for ancestor in version.ancestors)
+        if tainted:
             self.quarantined.add((scope, version.digest))
 
     def vacate(self, slot: Slot) -> None:
@@ -134,4 +166,4 @@ class Holdings:
             self.quarantined.update((child.slot.scope, child.digest) for child in self.descendants(digests))
 
     def _taints(self, user: str, digest: str) -> bool:
-        return digest in self._recalled if digest in self.revoked else not self.served(user, digest)
+        return digest in self._recalled if digest in self.revoked else self.is_blocked(user, digest)

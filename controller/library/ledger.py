@@ -64,6 +64,7 @@ class Ledger:
         self._verifier = Verifier(keyring.root)
         self._checkpoint = b""
         """The signed form of the verifier's head, unless that is still to be checked or committed."""
+        self._head_note: tuple[bytes | None, Checkpoint | None] = None, None
         self._lock = threading.Lock()
 
     @contextmanager
@@ -91,10 +92,11 @@ class Ledger:
     def _catch_up(self, connection: Connection) -> None:
         verifier = self._verifier
         known = verifier.head.size
-        # Until a first head has been checked, the one remembered outside the database stands in for it.
-        expected = verifier.head if self._checkpoint else self._remembered()
+        # Read before the rows: another process remembers a head only after it has committed it.
+        expected = self._remembered()
         rows = connection.execute(_since, {"first": max(known - 1, 0)}).all()
-        if self._checkpoint and [row.checkpoint for row in rows] == [self._checkpoint]:
+        unchanged = self._checkpoint and [row.checkpoint for row in rows] == [self._checkpoint]
+        if unchanged and not (expected and expected.size > known):
             return
         if known and not rows:
             raise Unverified(_CUT_OFF)
@@ -112,9 +114,12 @@ class Ledger:
 
     def _remembered(self) -> Checkpoint | None:
         try:
-            return open_checkpoint(self._head_file.read_bytes(), self._keyring.root)
+            note = self._head_file.read_bytes()
         except FileNotFoundError:
             return None
+        if note != self._head_note[0]:
+            self._head_note = note, open_checkpoint(note, self._keyring.root)
+        return self._head_note[1]
 
     def _remember(self, checkpoint: bytes) -> None:
         with locked(self._head_file):

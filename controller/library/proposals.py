@@ -22,7 +22,7 @@ WHY_CLOSED = {
     "revoked": "It was promoted, then revoked.",
     "rejected": "It was rejected.",
     "conflict": "The team's version has changed since it was shared. Its author can share it again.",
-    "withdrawn": "Its content was revoked, or learned from something that was.",
+    "withdrawn": "Its author took it back, or it was revoked or learned from something that was.",
 }
 
 
@@ -56,6 +56,7 @@ class Detail(Summary):
     provenance: Provenance
     evidence: Evidence | None
     decisions: list[Decision]
+    warnings: list[str]
 
 
 class Proposals:
@@ -104,12 +105,17 @@ class Proposals:
             evidence = get_attachment(connection, proposal.evidence)
             summary = self._summary(catalog, proposal)
             decisions = [self._decision(catalog, record) for record in proposal.decisions]
+            warnings = [
+                self._warning(catalog, record)
+                for record in catalog.holdings.revoked_ancestors(proposal.source)
+            ]
         return Detail(
             **summary.model_dump(),
             diff=diff(old, new),
             provenance=provenance_of(proposal.source, self._accounts),
             evidence=Evidence.model_validate_json(evidence) if evidence else None,
             decisions=decisions,
+            warnings=warnings,
         )
 
     def approve(self, actor: Actor, proposal_id: str, digest: str) -> Summary:
@@ -132,9 +138,11 @@ class Proposals:
             return self._summary(catalog, proposal)
 
     def reject(self, actor: Actor, proposal_id: str, reason: str) -> Summary:
+        """By its author, this withdraws it."""
         with self._library.writing(actor) as (catalog, draft):
             proposal = _find(catalog, proposal_id)
-            actor.require("review proposals")
+            if proposal.shared.actor != actor.id:
+                actor.require("review proposals")
             if proposal.outcome:
                 raise Conflict(f"This proposal cannot be rejected. {WHY_CLOSED[proposal.outcome]}")
             change = r.Reject(proposal=proposal.id, reason=put_attachment(draft.connection, reason.encode()))
@@ -164,6 +172,12 @@ class Proposals:
             author=self._accounts.name(shared.actor),
             created_at=shared.at,
         )
+
+    def _warning(self, catalog: Catalog, revocation: r.Record) -> str:
+        assert isinstance(revocation.change, r.Revoke)
+        reason = get_attachment(catalog.connection, revocation.change.reason) or b"the reason was erased"
+        admin = self._accounts.name(revocation.actor)
+        return f"It was learned from {revocation.slot.key}, which {admin} revoked: {reason.decode()}"
 
     def _decision(self, catalog: Catalog, record: r.Record) -> Decision:
         change = record.change

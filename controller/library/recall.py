@@ -32,7 +32,8 @@ class Recall:
             if not (history := holdings.history(slot)):
                 raise NotFound(f"The team has no skill named {name[:80]!r}.")
             actor.require("revoke skills")
-            if not holdings.current(slot):
+            widens = cascade and not holdings.is_recalled(history[-1].digest)
+            if not (holdings.current(slot) or widens):
                 raise Conflict(f"The skill {name} is already revoked.")
             digests = tuple(dict.fromkeys(version.digest for version in history))
             attached = put_attachment(draft.connection, reason.encode())

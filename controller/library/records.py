@@ -121,7 +121,7 @@ class Record(Strict):
     def from_statement(cls, data: bytes) -> "Record":
         try:
             statement = json.loads(data)
-            record = cls.model_validate(statement["predicate"])
+            record = cls.model_validate_json(json.dumps(statement["predicate"]), strict=True)
         except (ValueError, KeyError, TypeError):
             raise Unverified("it is malformed, or from a newer release") from None
         if statement != record._statement(statement["predicate"]):

@@ -5,10 +5,12 @@
 2. It names this installation, its own index, and the Merkle root of all records before it.
 3. Users write and remove only in their own scope, and only over what the slot holds. A write that is
    marked as held takes effect only when its owner accepts it.
-4. Only a user's own active skill can be shared.
+4. Only a skill that its user wrote can be shared. Removing it withdraws its open proposals.
 5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`.
-6. A promotion needs an approval, a base that is still current, and content that is not withheld.
+6. A promotion needs an approval, a base that is still current, and content that is not revoked.
 7. A revocation names only versions that the team's slot has held.
+
+These rules may never tighten, so none depends on how far quarantine reaches. That is the gate's to enforce.
 """
 
 from controller.errors import Unverified
@@ -68,6 +70,9 @@ class Verifier:
                 _require(slot.scope == record.actor != r.TEAM, "it removes outside its author's scope")
                 _require(holdings.base(slot) == record.digest, "the slot holds something else")
                 holdings.vacate(slot)
+                for proposal in holdings.proposals.values():
+                    if proposal.source.slot == slot:
+                        proposal.outcome = proposal.outcome or "withdrawn"
             case r.Share():
                 self._share(record, change)
             case r.Approve():
@@ -80,7 +85,7 @@ class Verifier:
             case r.Reject():
                 proposal = self._undecided(record, change.proposal)
                 proposal.decisions.append(record)
-                proposal.outcome = "rejected"
+                proposal.outcome = "withdrawn" if record.actor == proposal.shared.actor else "rejected"
             case r.Revoke():
                 known = {version.digest for version in holdings.history(slot)}
                 named = {record.digest, *change.digests}
@@ -88,18 +93,18 @@ class Verifier:
                 holdings.revoke(record, change.digests, cascade=change.cascade)
             case r.Release():
                 _require(slot.scope in (record.actor, r.TEAM), "it releases another user's revision")
-                _require((slot.scope, record.digest) in holdings.quarantined, "that is not in quarantine")
-                holdings.quarantined.remove((slot.scope, record.digest))
+                holdings.quarantined.discard((slot.scope, record.digest))
 
     def _share(self, record: r.Record, change: r.Share) -> None:
-        source = self.holdings.served(record.actor, record.digest)
-        if source is None or source.slot.scope != record.actor:
+        source = self.holdings.written_by(record.actor, record.digest)
+        if source is None:
             raise Unverified("it shares what its author does not hold")
         _require(source.slot.kind == record.slot.kind == "skill", "only a skill can be shared")
         _require(record.slot.scope == r.TEAM, "it does not share with the team")
         _require(self.holdings.base(record.slot) == change.base, "its base is not what the slot holds")
         _require(change.proposal not in self.holdings.proposals, "its proposal id is taken")
-        proposal = Proposal(change.proposal, record, change.base, change.evidence, source)
+        generation = len(self.holdings.history(record.slot))
+        proposal = Proposal(change.proposal, record, change.base, change.evidence, source, generation)
         self.holdings.proposals[proposal.id] = proposal
 
     def _promote(self, record: r.Record, proposal: Proposal) -> None:
@@ -122,7 +127,8 @@ class Verifier:
     def _pending(self, record: r.Record, change: r.Approve | r.Promote) -> Proposal:
         proposal = self._undecided(record, change.proposal)
         _require(change.base == proposal.base, "it is about another base")
-        _require(self.holdings.state_of(proposal) == "pending", "its base is stale or its content withheld")
+        _require(not self.holdings.is_stale(proposal), "its base is stale")
+        _require(record.digest not in self.holdings.revoked, "its content was revoked")
         return proposal
 
 

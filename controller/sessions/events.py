@@ -12,7 +12,7 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-class Span(Frozen):
+class Span(Frozen, extra="forbid", frozen=True):
     """A run of a session's events, pinned by the hash of its last."""
 
     session: str
@@ -21,8 +21,8 @@ class Span(Frozen):
     hash: str
 
 
-class Observed(Frozen):
-    """What the controller itself saw of the run that taught a lesson."""
+class Observed(Frozen, extra="forbid", frozen=True):
+    """What the controller itself saw of the run that taught a lesson. It is signed into the ledger."""
 
     events: Span
     review: Span | None = None
@@ -31,7 +31,7 @@ class Observed(Frozen):
     images: tuple[str, ...]
     yolo: bool
     context: tuple[str, ...]
-    """Digests of the skills that were loaded and the memory that was in the prompt."""
+    """Digests of the revisions that were loaded or written, and of the memory that was in the prompt."""
     outside: tuple[str, ...]
     """Outside content that the session took in, as `kind:seq` of the event that records it."""
     untrusted: bool = False

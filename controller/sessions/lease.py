@@ -29,7 +29,7 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    def __init__(self, database: Database, live: Live, row: Row[*tuple[Any, ...]]) -> None:
+    def __init__(self, database: Database, live: Live, row: Row[*tuple[Any, ...]], duration: int) -> None:
         self.session_id: str = row.id
         self.user_id: str = row.user_id
         self.parent_id: str | None = row.parent_id
@@ -40,6 +40,7 @@ class Lease:
         """Set while an interrupt waits in the inbox, to cut short whatever is running."""
         self._database = database
         self._live = live
+        self._duration = duration
         self._mail = 0
         self._last_interrupt = 0
         self._signalling = threading.Lock()
@@ -52,6 +53,8 @@ class Lease:
             if (row := connection.execute(held).first()) is None:
                 raise LeaseLost
         for entry in entries:
+            if entry.event is None:  # it might have been what tainted the rest
+                raise Unverified(f"Event {entry.seq} of session {self.session_id} was erased.")
             self.state.apply(entry)
         self._mail = row.mail
         if (self.state.seq, self.state.head) != (row.seq, row.head):
@@ -68,7 +71,7 @@ class Lease:
         status = self.state.status
         with self._database.write() as connection:
             values = {"seq": self.state.seq, "head": self.state.head, "state": status, "updated_at": now()}
-            mail = connection.scalar(_advance, self._key | values)
+            mail = connection.scalar(_advance, self._key | values | {"lease_until": now() + self._duration})
             if mail is None:
                 raise LeaseLost
             self._mail = mail
@@ -136,10 +139,12 @@ class Lease:
         with self._database.write() as connection:
             return connection.scalar(change.returning(sessions.c.woken_at), self._key) is not None
 
-    def abandon(self) -> None:
+    def abandon(self, damage: str) -> None:
         """Give up a session whose log cannot be trusted, so that it is not tried again and again."""
         with self._database.write() as connection:
-            connection.execute(_held.values(lease_until=0, woken_at=None, state="paused"), self._key)
+            connection.execute(
+                _held.values(lease_until=0, woken_at=None, state="paused", damage=damage), self._key
+            )
 
     @property
     def _key(self) -> dict[str, object]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, select, tuple_, update
+from sqlalchemy import ColumnElement, Update, select, tuple_, update
 
 from controller.bus import Jobs, Lane, Live
 from controller.clock import SECOND, now
@@ -32,7 +32,7 @@ class Leases:
         if row is None:
             yield None
             return
-        lease = Lease(self._database, self._live, row)
+        lease = Lease(self._database, self._live, row, self._duration)
         self._held.add(lease)
         try:
             yield lease
@@ -50,8 +50,8 @@ class Leases:
 
     def renew(self) -> None:
         if keys := [(lease.session_id, lease.epoch) for lease in self._held.copy()]:
-            change = update(sessions).where(tuple_(sessions.c.id, sessions.c.lease_epoch).in_(keys))
-            with self._database.write(lock="leases") as connection:
+            change = _update_unlocked(tuple_(sessions.c.id, sessions.c.lease_epoch).in_(keys))
+            with self._database.write() as connection:
                 connection.execute(change.values(lease_until=now() + self._duration))
 
     def pass_on_interrupts(self) -> None:
@@ -74,14 +74,20 @@ class Leases:
         with self._database.read() as connection:
             if connection.scalar(select(sessions.c.id).where(lost).limit(1)) is None:
                 return []
-        change = update(sessions).where(lost).values(woken_at=now())
-        with self._database.write(lock="leases") as connection:
+        change = _update_unlocked(lost).values(woken_at=now())
+        with self._database.write() as connection:
             rows = connection.execute(change.returning(sessions.c.id, sessions.c.parent_id)).all()
         return [(row.id, _lane(row.parent_id)) for row in rows]
 
 
 def _unattended() -> ColumnElement[bool]:
     return sessions.c.woken_at.is_not(None) & (sessions.c.lease_until < now())
+
+
+def _update_unlocked(condition: ColumnElement[bool]) -> Update:
+    """Waiting for one row while holding others could deadlock. Each append renews its own lease anyway."""
+    free = select(sessions.c.id).where(condition).with_for_update(skip_locked=True, key_share=True)
+    return update(sessions).where(sessions.c.id.in_(free))
 
 
 def _lane(parent_id: str | None) -> Lane:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Select, delete, insert, select, update
+from sqlalchemy import Connection, Select, delete, func, insert, select, update
 
 from controller.accounts import Actor
 from controller.bus import Jobs
@@ -18,6 +18,8 @@ from controller.sessions.state import Status
 from controller.sessions.tables import events, loads, sessions
 
 TITLE_CHARS = 80
+# Each takes a worker's thread, even while it queues for a sandbox, and one user must not take them all.
+MAX_RUNNING = 200
 
 
 class Session(BaseModel):
@@ -34,10 +36,16 @@ class Session(BaseModel):
     created_at: int
     updated_at: int
     expires_at: int | None
+    damage: str | None
+    """Why its log cannot be carried on."""
     queued: str | None = None
     """Why it is waiting for a sandbox."""
     approval: e.ApprovalRequested | None = None
     """What a waiting session is waiting for."""
+
+    def require_sound(self) -> None:
+        if self.damage:
+            raise Conflict(f"{self.damage} Its files can still be downloaded. Start a new session.")
 
     def require_own_work(self) -> None:
         if self.parent_id:
@@ -77,9 +85,14 @@ class Sessions:
     def post(self, actor: Actor, session_id: str, event: e.Event) -> Session:
         with self._database.write() as connection:
             session = _owned(connection, actor, session_id, lock=True)
+            session.require_sound()
             if not isinstance(event, e.Interrupted):
                 session.require_own_work()
             change = update(sessions).where(sessions.c.id == session_id)
+            if session.expires_at:
+                connection.execute(change.values(expires_at=None))
+            if isinstance(event, e.UserMessage) and session.state == "idle":
+                _check_room_to_run(connection, actor)
             match event:
                 case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:
                     raise Conflict("That command is not waiting for approval.")
@@ -97,6 +110,8 @@ class Sessions:
     def delete(self, actor: Actor, session_id: str) -> None:
         with self._database.write() as connection:
             _owned(connection, actor, session_id)
+            # Reviews first: that is the order in which one that is ending takes its locks.
+            connection.execute(delete(sessions).where(sessions.c.parent_id == session_id))
             connection.execute(delete(sessions).where(sessions.c.id == session_id))
 
 
@@ -127,8 +142,16 @@ def add_session(
 
 
 def sessions_that_loaded(connection: Connection, digests: Iterable[str]) -> list[str]:
-    query = select(loads.c.session_id).where(loads.c.digest.in_(digests)).distinct()
+    """A review is given as the session that it reviewed."""
+    own = func.coalesce(sessions.c.parent_id, sessions.c.id)
+    query = select(own).join_from(sessions, loads).where(loads.c.digest.in_(digests)).distinct()
     return sorted(connection.scalars(query))
+
+
+def _check_room_to_run(connection: Connection, actor: Actor) -> None:
+    running = select(func.count()).where(sessions.c.user_id == actor.id, sessions.c.state == "running")
+    if connection.execute(running.where(sessions.c.woken_at.is_not(None))).scalar_one() >= MAX_RUNNING:
+        raise Conflict(f"You have {MAX_RUNNING} sessions running. Wait for one to end, or interrupt it.")
 
 
 def _of(actor: Actor) -> Select[*tuple[object, ...]]:

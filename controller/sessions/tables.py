@@ -26,6 +26,7 @@ sessions = Table(
     Column("profile", String, nullable=False),
     # When retention will delete it, once its owner has been warned.
     Column("expires_at", BigInteger),
+    Column("damage", String),
     Column("state", String, nullable=False),
     Column("created_at", BigInteger, nullable=False),
     Column("updated_at", BigInteger, nullable=False),

@@ -1,7 +1,10 @@
 """A stretch of a conversation, as text for a reviewer or a summariser to read."""
 
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
+from controller.llm import ToolCall
 from controller.sessions import events as e
 from controller.sessions.conversation import Message
 from controller.text import shorten
@@ -16,6 +19,14 @@ def transcribe(messages: Iterable[Message]) -> Iterator[str]:
             yield f"[{message.seq}] {shorten(line, MAX_ITEM_CHARS)}"
 
 
+def subject_of(call: ToolCall) -> str:
+    """The call, or for one that writes a skill only which skill."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        if call.name == "skill_manage":
+            return f"skill_manage on {json.loads(call.arguments)['name']}"
+    return f"{call.name} {call.arguments}"
+
+
 def _lines(message: Message) -> Iterator[str]:
     match event := message.event:
         case e.UserMessage():
@@ -27,6 +38,6 @@ def _lines(message: Message) -> Iterator[str]:
         case e.AssistantMessage():
             if event.text:
                 yield f"Agent: {event.text}"
-            yield from (f"Call: {call.name} {call.arguments}" for call in event.calls)
+            yield from (f"Call: {subject_of(call)}" for call in event.calls)
         case e.ToolResult():
             yield f"Result: {'[library content, which can be viewed again]' if event.shows else event.text}"

@@ -8,7 +8,8 @@ from controller.sessions import events as e
 @dataclass
 class Witness:
     loaded: set[str] = field(default_factory=set)
-    """Skills whose text the model was given."""
+    """Revisions whose text the model was given, or wrote."""
+    written: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)
     """Every revision that has any text in the prompt or the conversation."""
     outside: list[str] = field(default_factory=list)
@@ -54,7 +55,8 @@ class Witness:
                 self._yolo |= event.yolo
             case e.ToolResult():
                 self.shown.update(event.shows)
-                self.loaded.update(filter(None, [event.loaded]))
+                self.loaded.update(filter(None, [event.loaded, event.wrote]))
+                self.written.update(filter(None, [event.wrote]))
             case e.SkillLoaded(digest=str(digest)):
                 self.shown.add(digest)
                 self.loaded.add(digest)

@@ -7,8 +7,8 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from controller.errors import OperatorError
-from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.egress import EgressSettings
+from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
 
 

@@ -71,9 +71,9 @@ class Worker:
     def _run(self, lease: Lease) -> None:
         try:
             lease.load()
-        except Unverified as error:
+        except (Unverified, ValueError, LookupError) as error:
             log.error("session withheld", session=lease.session_id, cause=str(error))
-            return lease.abandon()
+            return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
         loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
         try:
             unfinished = loop.run(self._settings.worker.slice_seconds)

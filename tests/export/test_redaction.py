@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from controller.export.redaction import Redactor, configured_secrets
+from controller.redaction import Redactor, configured_secrets
 from controller.settings import load_settings
 
 BODY = "Ab3dEf6hIj9lMn2pQr5tUv8xYz1bCd4fGh7j"

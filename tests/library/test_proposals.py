@@ -42,7 +42,29 @@ def test_a_member_cannot_decide(team, ana):
     ana.do(create_skill("deploy"))
     proposal = ana.share("deploy")
     assert ana.approve(proposal).status_code == 403
-    assert ana.post(f"/proposals/{proposal['id']}/reject", json={"reason": "no"}).status_code == 403
+
+
+def test_an_author_withdraws_a_proposal_or_deletes_its_skill(team, ana):
+    ana.do(create_skill("one"), create_skill("two"))
+    one, two = ana.share("one"), ana.share("two")
+    ana.ok("POST", f"/proposals/{one['id']}/reject", reason="It holds a password.")
+    ana.ok("DELETE", "/skills/two")
+    assert [proposal["state"] for proposal in ana.items("/proposals")] == ["withdrawn"] * 2
+    assert team.admin.approve(one).status_code == team.admin.approve(two).status_code == 409
+
+
+def test_a_conflict_stays_one_when_its_rival_is_revoked(team, ana):
+    ana.do(create_skill("deploy", "Mine."))
+    mine = ana.share("deploy")
+    team.promote(team.user("ben"), "deploy")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no")
+    assert team.admin.approve(mine).status_code == 409
+
+
+def test_a_member_is_not_shown_the_session_behind_a_colleagues_skill(team, ana):
+    team.promote(ana, "deploy")
+    provenance = team.user("ben").ok("GET", "/skills/deploy")["provenance"]
+    assert (provenance["author"], provenance["observed"]) == ("ana", None)
 
 
 def test_only_a_sole_reviewer_approves_their_own_and_the_record_says_so(team):

@@ -18,7 +18,8 @@ def test_a_revoked_skill_leaves_live_prompts_and_is_refused_to_everyone(any_team
     chat = ben.session()
     chat.do(VIEW, call("skills_list"))
     assert "The secret step." in json.dumps(any_team.model.requests[-1].body)
-    assert revoke(any_team) == {"digests": [proposal["digest"]], "sessions": [chat.id], "revisions": []}
+    reached = sorted([ana.items("/sessions")[0]["id"], chat.id])
+    assert revoke(any_team) == {"digests": [proposal["digest"]], "sessions": reached, "revisions": []}
     assert "revoked" in chat.do(VIEW)[0]
     sent = json.dumps(any_team.model.requests[-1].body)
     assert "The secret step." not in sent
@@ -94,3 +95,25 @@ def test_without_the_cascade_a_skill_retires_quietly(team, ana, taught):
     assert revoke(team, cascade=False)["revisions"] == []
     taught.do(create_skill("later"))
     assert {name for name, _ in ana.skills()} == {"unrelated", "child", "later"}
+    assert "child" in revoke(team)["revisions"]
+    assert ana.skills() == {("unrelated", "private")}
+
+
+def test_the_session_that_wrote_it_is_reached_too(team, ana):
+    chat = ana.session()
+    mend = call("skill_manage", action="patch", name="deploy", old_string="step", new_string="move")
+    chat.do(create_skill("deploy", "The secret step."), mend, create_skill("sibling"))
+    team.admin.approve(ana.share("deploy"))
+    assert revoke(team)["revisions"] == ["sibling"]
+    chat.do()
+    assert "The secret" not in json.dumps(team.model.requests[-1].body)
+    assert "quarantine" in chat.do(create_skill("deploy", "The secret  move."))[0]
+
+
+def test_a_reviewer_is_warned_of_what_descends_from_a_revoked_skill(team, ana, taught):
+    digest = ana.ok("GET", "/skills/child")["digest"]
+    revoke(team)
+    ana.ok("POST", f"/quarantine/{digest}/release")
+    ana.do(call("skill_manage", action="patch", name="child", old_string="make", new_string="just"))
+    warnings = team.admin.ok("GET", f"/proposals/{ana.share('child')['id']}")["warnings"]
+    assert warnings == ["It was learned from deploy, which admin revoked: It is wrong."]
