@@ -27,7 +27,7 @@ REDACTED = "[REDACTED]"
 # Anything shorter is a placeholder, such as the key `none` for a local model, and would match ordinary words.
 SHORTEST_KNOWN = 6
 
-_DETECTORS = (
+DETECTORS = (
     aws.AWSKeyDetector,
     azure_storage_key.AzureStorageKeyDetector,
     discord.DiscordBotTokenDetector,
@@ -70,7 +70,7 @@ class Redactor:
         # Issuers lengthen their tokens, so each pattern takes the rest of the word too.
         self._patterns += [
             re.compile(rf"(?:{pattern.pattern})[\w-]*", pattern.flags)
-            for detector in _DETECTORS
+            for detector in DETECTORS
             for pattern in detector().denylist
         ]
 
