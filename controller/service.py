@@ -25,6 +25,7 @@ from controller.search import Search
 from controller.sessions.store import Sessions
 from controller.settings import Settings
 from controller.signing.keys import Purpose
+from controller.tunnels import Tunnels
 
 
 class Service:
@@ -66,6 +67,7 @@ class Service:
             self.settings,
             self.accounts,
             self.fleet,
+            Tunnels(self.database, self.jobs, self.fleet, self.proxy, self.settings.worker.lease_seconds),
             self.library,
             self.gate,
             Offers(self.settings),

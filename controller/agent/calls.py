@@ -103,6 +103,7 @@ class Calls:
         """The sandbox, once the log says which executor the work goes to."""
         known = self.lease.state.boot_id
         with self.resources.fleet.use(self.lease.session_id, self._stop(), self._report_wait) as sandbox:
+            self.resources.tunnels.hold(sandbox, self.lease.session_id, self.actor.id, self.lease.profile)
             new: list[e.Event] = []
             if sandbox.boot_id != known:
                 new += [e.Notice(text=RESTARTED)] * bool(known)

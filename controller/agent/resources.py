@@ -12,6 +12,7 @@ from controller.oversight.standing import StandingApprovals
 from controller.schedules import Schedules
 from controller.search import Search
 from controller.settings import Settings
+from controller.tunnels import Tunnels
 
 MAX_RESULT_CHARS = 50_000
 NO_MODEL = (
@@ -25,6 +26,7 @@ class Resources:
     settings: Settings
     accounts: Accounts
     fleet: Fleet
+    tunnels: Tunnels
     library: Library
     gate: Gate
     offers: Offers

@@ -76,6 +76,10 @@ class Fleet:
 
         self._errands.start("prepare a sandbox", start)
 
+    def peek(self, sandbox_id: str) -> Sandbox:
+        """A connection that neither starts the sandbox nor keeps it running."""
+        return self._connections.connect(sandbox_id)
+
     def check_profile(self, name: str) -> None:
         limits_of(self._settings, name)
 

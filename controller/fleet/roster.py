@@ -28,6 +28,7 @@ class Record(NamedTuple):
     recipe: str | None
     used_at: int
     busy_at: int
+    tunnel_until: int | None
     user_id: str
     held: bool
     has_work: bool

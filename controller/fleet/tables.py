@@ -17,6 +17,8 @@ sandboxes = Table(
     Column("used_at", BigInteger, nullable=False),
     # When a background process was last seen in it. Zero if it has been used since.
     Column("busy_at", BigInteger, nullable=False),
+    # When the lease on its tunnel runs out. Null while nothing in it needs one.
+    Column("tunnel_until", BigInteger),
 )
 
 holds = Table(

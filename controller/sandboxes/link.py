@@ -9,8 +9,9 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn, Protocol
+from typing import NoReturn, Protocol, TypeVar
 
 from controller.errors import Conflict
 from controller.sandboxes.errors import SandboxLost
@@ -64,6 +65,10 @@ class Channel:
         self._consumed = 0
         self._answered = False
 
+    @property
+    def over(self) -> bool:
+        return self._answered or self._link.lost is not None
+
     def deliver(self, frame: Frame) -> None:
         with self._changed:
             if frame.kind is Kind.CREDIT:
@@ -74,11 +79,11 @@ class Channel:
                 self._their_credit -= not self._answered
             if self._their_credit < 0 or self._our_credit > protocol.WINDOW:
                 raise ProtocolError("it ignored flow control")
-            self._changed.notify()
+            self._changed.notify_all()
 
     def wake(self) -> None:
         with self._changed:
-            self._changed.notify()
+            self._changed.notify_all()
 
     def receive(self, stop: threading.Event | None = None) -> Frame | None:
         """The next frame, or None as soon as `stop` is set."""
@@ -126,6 +131,9 @@ class Channel:
         self.budget -= time.monotonic() - started
 
 
+C = TypeVar("C", bound=Channel)
+
+
 class Link:
     def __init__(self, stream: Stream, patience: float = PATIENCE) -> None:
         self.patience = patience
@@ -141,13 +149,16 @@ class Link:
         self._reader = threading.Thread(target=self._read, name="sandbox-link", daemon=True)
 
     def open(self, request: Message, budget: float) -> Channel:
+        return self.open_as(Channel, request, budget)
+
+    def open_as(self, kind: Callable[["Link", int, float], C], request: Message, budget: float = 0) -> C:
         payload = protocol.pack(request)
         with self._opening:
             self.check()
             if len(self._channels) >= protocol.MAX_CHANNELS:
                 raise Conflict(f"The sandbox already has {protocol.MAX_CHANNELS} requests in progress.")
             number = next(self._numbers) % 2**32
-            channel = self._channels[number] = Channel(self, number, budget)
+            self._channels[number] = channel = kind(self, number, budget)
             if self._reader.ident is None:
                 self._reader.start()
         self.send(Frame(Kind.REQUEST, number, payload))

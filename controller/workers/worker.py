@@ -44,12 +44,15 @@ class Worker:
         self._every(self._settings.worker.lease_seconds / 4, self._leases.renew)
         self._every(0.5, lambda: self._queue.resume(self._leases.sweep))
         self._every(1, self._resources.fleet.tend)
+        self._every(0, self._resources.tunnels.renew)
+        self._every(0.5, self._resources.tunnels.adopt)
         self._every(1, self._resources.schedules.start_due)
         self._every(2, self._resources.search.catch_up)
 
     def stop(self) -> None:
         self._stopping.set()
         self._leases.release_all()
+        self._resources.tunnels.close()
         self._resources.offers.close()
 
     def advance(self, session_id: str) -> None:

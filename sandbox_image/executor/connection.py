@@ -17,11 +17,21 @@ class Channel:
         self.bell = Bell()
         self.ended = False
         self.cancelled = False
+        self.quiet = False
+        """Nobody is waiting on it, so it needs no beats."""
         self._number = number
         self._emit = emit
         self._inbox: deque[bytes] = deque()
         self._credit = protocol.WINDOW
         self._consumed = 0
+
+    @property
+    def has_credit(self) -> bool:
+        return self._credit > 0
+
+    @property
+    def has_data(self) -> bool:
+        return bool(self._inbox)
 
     def accept(self, frame: Frame) -> None:
         if frame.kind is Kind.DATA:
@@ -136,7 +146,7 @@ class Connection:
         while not self._closed:
             if self._outbox:
                 await self._flush()
-            elif self._channels:
+            elif not all(channel.quiet for channel in self._channels.values()):
                 await pause(self._queued, timeout=protocol.BEAT_SECONDS)
                 if not self._outbox:
                     self._emit(Frame(Kind.BEAT, 0))

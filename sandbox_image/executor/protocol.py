@@ -41,6 +41,7 @@ MAX_MEMBERS = 200_000
 MAX_INPUT = 1 * MIB
 MAX_LOG = 1 * MIB
 MAX_PROCESSES = 32
+MAX_CONNECTIONS = 128  # through the tunnel; each takes a channel
 
 
 class Kind(IntEnum):

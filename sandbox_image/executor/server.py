@@ -17,6 +17,7 @@ from sandbox_image.executor.loop import Loop
 from sandbox_image.executor.protocol import MIB, VERSION, Message
 from sandbox_image.executor.quota import Quota
 from sandbox_image.executor.shell import Shell
+from sandbox_image.executor.tunnel import Tunnel
 from sandbox_image.executor.watchdog import Watchdog
 
 
@@ -63,6 +64,7 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
     loop.start(watchdog.patrol())
     commands = Commands(loop, shell, quota, watchdog)
     background = Background(loop, shell, quota, watchdog)
+    tunnel = Tunnel(loop)
 
     async def hello(channel: Channel, request: Message) -> Message:
         return {"version": VERSION, "boot_id": boot_id}
@@ -86,6 +88,8 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
         "wait_process": background.wait,
         "write_process": background.write,
         "kill_process": background.kill,
+        "hold_tunnel": tunnel.hold,
+        "carry": tunnel.carry,
     }
 
 

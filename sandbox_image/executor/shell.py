@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import ExitStack, suppress
 
+from sandbox_image.executor import trust, tunnel
 from sandbox_image.executor.children import Child
 from sandbox_image.executor.loop import Bell, Loop
 from sandbox_image.executor.protocol import HOME, WORKSPACE
@@ -132,6 +133,7 @@ class Shell:
         self._spare: Bash | None = None
         path = f"{HOME}/.local/bin:{os.environ.get('PATH', os.defpath)}"
         environment = {**DEFAULTS, **os.environ, "HOME": HOME, "OLDPWD": WORKSPACE, "PATH": path}
+        environment |= tunnel.VARIABLES | trust.VARIABLES
         environment.pop("PWD", None)
         self.state = ShellState.initial({os.fsencode(k): os.fsencode(v) for k, v in environment.items()})
 

@@ -201,6 +201,7 @@ def upgrade() -> None:
         sa.Column("recipe", sa.String(), nullable=True),
         sa.Column("used_at", sa.BigInteger(), nullable=False),
         sa.Column("busy_at", sa.BigInteger(), nullable=False),
+        sa.Column("tunnel_until", sa.BigInteger(), nullable=True),
         sa.ForeignKeyConstraint(
             ["session_id"], ["sessions.id"], name="fk_sandboxes_session_id", ondelete="SET NULL"
         ),

@@ -1,0 +1,126 @@
+"""The only way out: a port on the sandbox's own loopback, whose connections travel to the controller.
+
+Whoever asked last holds the tunnel, and is sent one frame for each client that waits. It then opens a
+channel for that client. There an empty frame says that the client has finished sending, and END that the
+controller has.
+"""
+
+import errno
+import select
+import socket
+import struct
+import time
+from collections import deque
+from contextlib import suppress
+
+from sandbox_image.executor.connection import Channel
+from sandbox_image.executor.loop import Bell, Loop, pause
+from sandbox_image.executor.protocol import CHUNK, MAX_CONNECTIONS, Kind, Message
+from sandbox_image.executor.trust import trust
+
+HOST, PORT = "127.0.0.1", 3128
+OWN_NAMES = "localhost,127.0.0.1,::1,0.0.0.0,sandbox"
+VARIABLES = {
+    **dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), f"http://{HOST}:{PORT}"),
+    **dict.fromkeys(("no_proxy", "NO_PROXY"), OWN_NAMES),
+    "NODE_USE_ENV_PROXY": "1",
+}
+UNSERVED = b"HTTP/1.1 503 Hermetic: no worker serves this sandbox's network\r\nContent-Length: 0\r\n\r\n"
+RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+
+
+class Tunnel:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._listener = socket.create_server((HOST, PORT), backlog=1024)
+        self._listener.setblocking(False)
+        self._holder: Channel | None = None
+        self._patience = 60.0
+        self._waiting: deque[tuple[socket.socket, float]] = deque()
+        self._unannounced = 0
+        self._carried = 0
+        self._changed = Bell()
+        loop.start(self._admit())
+
+    async def hold(self, channel: Channel, request: Message) -> Message:
+        """Answers when another has taken over. The connections that this holder has taken stay with it."""
+        trust(request["authority"].encode())
+        self._holder, self._patience = channel, float(request["patience"])
+        self._unannounced = len(self._waiting)
+        self._changed.ring()
+        channel.quiet = True
+        while self._holder is channel:
+            while self._unannounced and channel.offer(Kind.DATA, b""):
+                self._unannounced -= 1
+            await channel.pause(self._changed)
+        return {}
+
+    async def carry(self, channel: Channel, request: Message) -> Message:
+        if not self._waiting:
+            raise OSError(errno.ENOTCONN, "No client is waiting")
+        client, _ = self._waiting.popleft()
+        self._carried += 1
+        try:
+            await _pump(self._loop, channel, client)
+        except OSError:
+            # A download that was cut short must not look whole.
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
+            raise
+        finally:
+            client.close()
+            self._carried -= 1
+            self._changed.ring()
+        return {}
+
+    async def _admit(self) -> None:
+        """Past the limit, clients stay in the kernel's queue."""
+        while True:
+            while self._waiting and time.monotonic() >= self._waiting[0][1] + self._patience:
+                _turn_away(self._waiting.popleft()[0])
+                self._unannounced = min(self._unannounced, len(self._waiting))
+            left = self._waiting[0][1] + self._patience - time.monotonic() if self._waiting else None
+            if len(self._waiting) + self._carried >= MAX_CONNECTIONS:
+                await pause(self._changed, timeout=left)
+                continue
+            await self._loop.ready(self._listener.fileno(), select.EPOLLIN, self._changed, timeout=left)
+            with suppress(OSError):
+                client, _ = self._listener.accept()
+                client.setblocking(False)
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._waiting.append((client, time.monotonic()))
+                self._unannounced += 1
+                self._changed.ring()
+
+
+def _turn_away(client: socket.socket) -> None:
+    with suppress(OSError), client:
+        client.send(UNSERVED)
+        client.recv(CHUNK)  # closing with bytes unread would reset it, and the answer might be lost
+
+
+async def _pump(loop: Loop, channel: Channel, client: socket.socket) -> None:
+    """As with a socket, what the controller sent before it closed is still delivered."""
+    reading = writing = True
+    unsent = memoryview(b"")
+    while True:
+        if not channel.ended:
+            channel.check()
+        reading &= not channel.cancelled
+        with suppress(BlockingIOError):
+            while reading and channel.has_credit:
+                data = client.recv(CHUNK)
+                channel.offer(Kind.DATA, data)
+                reading = bool(data)
+        with suppress(BlockingIOError):
+            while unsent or channel.has_data:
+                unsent = unsent or memoryview(await channel.receive() or b"")
+                unsent = unsent[client.send(unsent) :]
+        if writing and channel.ended and not unsent:
+            client.shutdown(socket.SHUT_WR)
+            writing = False
+        if not (reading or writing):
+            return
+        if events := select.EPOLLIN * (reading and channel.has_credit) | select.EPOLLOUT * bool(unsent):
+            await loop.ready(client.fileno(), events, channel.bell)
+        else:
+            await pause(channel.bell)
