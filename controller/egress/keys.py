@@ -1,0 +1,19 @@
+"""Files in `keys/` that are made on first use."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from controller.errors import OperatorError
+from controller.home import locked, write_private
+
+
+def read_or_create(file: Path, make: Callable[[], bytes]) -> bytes:
+    """Writes nothing if the file is there, so the folder may be read-only."""
+    try:
+        if not file.exists():
+            with locked(file):
+                if not file.exists():
+                    write_private(file, make())
+        return file.read_bytes()
+    except OSError as error:
+        raise OperatorError(f"Cannot read or create {file}: {error.strerror}.") from None

@@ -1,0 +1,54 @@
+"""Finds a secret in what a server sends back, across pieces and through compression. No I/O."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+
+INFLATED_BYTES = 256 * 1024
+GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+
+def masked(data: bytes, forms: Sequence[bytes], onto: bytes | None = None) -> bytes:
+    """Stars wherever `data` holds a form. `onto` is the same bytes with some stars there already."""
+    shown = data if onto is None else onto
+    if not (present := [form for form in forms if form in data]):
+        return shown
+    starred = bytearray(shown)
+    for form in present:
+        at = -1
+        while (at := data.find(form, at + 1)) >= 0:
+            starred[at : at + len(form)] = b"*" * len(form)
+    return bytes(starred)
+
+
+def masked_stream(pieces: Iterable[bytes], forms: Sequence[bytes]) -> Iterator[bytes]:
+    """Holds back the end of each piece, which may be the start of a form.
+
+    How much is held must not depend on whether it does start one, or the delay would tell. No form has
+    a newline, so whole lines pass at once.
+    """
+    most = max(map(len, forms)) - 1
+    held = held_masked = b""
+    for piece in pieces:
+        data = held + piece
+        shown = masked(data, forms, None if held == held_masked else held_masked + piece)
+        earliest = max(len(data) - most, 0)
+        cut = max(earliest, data.rfind(b"\n", earliest) + 1)
+        held, held_masked = data[cut:], shown[cut:]
+        if cut:
+            yield shown[:cut]
+    if held_masked:
+        yield held_masked
+
+
+def inflated(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """In bounded pieces, whatever the ratio. Raises `zlib.error` for a damaged or unfinished stream."""
+    inflater = None
+    for data in pieces:
+        while data:
+            if inflater is None or inflater.eof:  # gzip files can be joined end to end
+                inflater = zlib.decompressobj(GZIP_OR_ZLIB)
+            if plain := inflater.decompress(data, INFLATED_BYTES):
+                yield plain
+            data = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+    if inflater and not inflater.eof:
+        raise zlib.error("cut short")

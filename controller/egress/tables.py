@@ -1,0 +1,23 @@
+from sqlalchemy import BigInteger, Column, ForeignKey, Integer, LargeBinary, String, Table
+
+from controller.database import metadata
+
+host_grants = Table(
+    "host_grants",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    Column("host", String, primary_key=True),
+    Column("port", Integer, primary_key=True, autoincrement=False),
+)
+
+secrets = Table(
+    "secrets",
+    metadata,
+    # A user's id, or "shared".
+    Column("owner", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    # JSON. It is authenticated byte for byte, with the owner and the name.
+    Column("binding", String, nullable=False),
+    Column("sealed", LargeBinary, nullable=False),
+    Column("created_at", BigInteger, nullable=False),
+)
