@@ -5,16 +5,21 @@ from collections.abc import Callable, Iterable
 from controller import bus
 from controller.accounts import Accounts
 from controller.agent.resources import Resources
+from controller.curator import Curator
 from controller.database import Database
 from controller.egress import Grants, Policy, Proxy, Secrets
 from controller.fleet import Fleet
 from controller.installation import open_keys
 from controller.library.catalog import Library
 from controller.library.gate import Gate
+from controller.library.history import History
+from controller.library.intake import Intake
 from controller.library.ledger import Ledger
 from controller.library.lessons import Lessons
+from controller.library.memory import Memory
 from controller.library.proposals import Proposals
 from controller.library.recall import Recall
+from controller.library.sharing import Sharing
 from controller.llm import Offers
 from controller.oversight.budgets import Budgets
 from controller.oversight.standing import StandingApprovals
@@ -42,18 +47,23 @@ class Service:
         self.live = bus.Live(redis if settings.redis_url else None, self.installation)
 
         self.accounts = Accounts(self.database)
-        self.sessions = Sessions(self.database, self.jobs)
         policy = Policy(settings)
         self.secrets = Secrets(self.database, settings.home / "keys")
+        self.sessions = Sessions(self.database, self.jobs, self.secrets.values_for)
         self.grants = Grants(self.database, self.sessions, self.jobs, policy)
         self.proxy = Proxy(settings, policy, self.grants, self.secrets)
         self.library = Library(Ledger(self.database, keyring, settings.home / "ledger-head"))
-        self.gate = Gate(self.library, settings.memory)
-        self.proposals = Proposals(self.library, self.accounts, self.sessions)
+        self.sharing = Sharing(settings.skills)
+        intake = Intake(self.sharing, self.secrets.values_for)
+        self.gate = Gate(self.library, intake)
+        self.memory = Memory(self.library, intake, settings.memory)
+        self.history = History(self.library, intake, self.accounts)
+        self.proposals = Proposals(self.library, self.sharing, self.memory, self.accounts, self.sessions)
         self.recall = Recall(self.library, self.accounts)
-        self.lessons = Lessons(self.library, self.gate, self.accounts)
+        self.lessons = Lessons(self.library, self.memory, self.sharing, self.accounts)
         self.standing = StandingApprovals(self.database)
         self.search = Search(self.database)
+        self.curator = Curator(self.database, self.accounts, self.library, self.gate, settings.curator)
         self.schedules = Schedules(self.database, self.jobs, self.library)
 
         self.fleet = Fleet(
@@ -70,6 +80,7 @@ class Service:
             Tunnels(self.database, self.jobs, self.fleet, self.proxy, self.settings.worker.lease_seconds),
             self.library,
             self.gate,
+            self.memory,
             Offers(self.settings),
             self.search,
             self.schedules,

@@ -31,3 +31,7 @@ class Actor:
     def require(self, permission: Permission) -> None:
         if not self.may(permission):
             raise Forbidden(f"To {permission} you need the role {' or '.join(PERMISSIONS[permission])}.")
+
+
+OPERATOR = Actor("operator", "operator", "admin", b"")
+"""Whoever runs the installation, acting through its settings. It has no token."""

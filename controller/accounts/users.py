@@ -7,7 +7,7 @@ import secrets
 from pydantic import BaseModel
 from sqlalchemy import Connection, delete, insert, select
 
-from controller.accounts.actor import PERMISSIONS, Actor, Role
+from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role
 from controller.accounts.tables import tokens, users
 from controller.clock import now
 from controller.database import Database, Page, Paging
@@ -29,7 +29,7 @@ class User(BaseModel):
 class Accounts:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._names: dict[str, str] = {}
+        self._names = {OPERATOR.id: OPERATOR.name}
 
     def ensure_admin(self, token: str | None) -> str | None:
         """Create the first admin if there is none. Returns the token if it had to make one up.
@@ -51,7 +51,9 @@ class Accounts:
         if not re.fullmatch(r"[^\W_][\w.@+-]{0,63}", name):
             raise Invalid("A user name has 1 to 64 letters, digits and . _ @ + -, and starts with no sign.")
         with self._database.write(lock="users") as connection:
-            if name.casefold() in {other.casefold() for other in connection.scalars(select(users.c.name))}:
+            if name.casefold() in {
+                other.casefold() for other in [OPERATOR.name, *connection.scalars(select(users.c.name))]
+            }:
                 raise Conflict(f"There is already a user named {name}.")
             user_id = _add_user(connection, name, role)
             return User(id=user_id, name=name, role=role), _issue(connection, user_id, "admin")

@@ -21,7 +21,10 @@ OVERFLOWS = 3
 
 
 class Asking:
-    def __init__(self, offers: Offers, lease: Lease, prompt: Prompt, toolbox: Toolbox) -> None:
+    def __init__(
+        self, offers: Offers, lease: Lease, prompt: Prompt, toolbox: Toolbox, mark: Callable[[e.Event], None]
+    ) -> None:
+        self._mark = mark
         self._offers = offers
         self._lease = lease
         self._prompt = prompt
@@ -59,7 +62,7 @@ class Asking:
         closing = [{"role": "user", "content": SUM_UP.format(stopping_because)}] * bool(stopping_because)
         for _ in range(OVERFLOWS):
             if size_in(state, state.window) > room and (change := compact(state, room, self._summarise)):
-                self._lease.append(change)
+                self._mark(change)
                 self._prompt.refresh(state)  # a summary takes long enough for a revocation to land
             size = size_in(state, state.window)
             messages = self._prompt.messages(state, offer.name) + closing

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from controller.accounts import Actor
 from controller.agent.resources import Resources
+from controller.agent.skill_files import page_of, place_files
 from controller.errors import HermeticError
 from controller.library.catalog import SKILL_FILE
 from controller.sessions import events as e
@@ -24,10 +25,14 @@ def read_workspace_notes(resources: Resources, lease: Lease) -> e.WorkspaceNotes
     return None
 
 
-def load_skill(resources: Resources, actor: Actor, name: str) -> e.SkillLoaded:
+def load_skill(resources: Resources, actor: Actor, lease: Lease) -> e.SkillLoaded:
+    name = lease.state.skills_wanted[0]
     try:
         with resources.library.reading(actor) as catalog:
             _, revision = catalog.open(name)
     except HermeticError as error:
         return e.SkillLoaded(name=name, digest=None, text=str(error))
-    return e.SkillLoaded(name=name, digest=revision.digest, text=revision.files[SKILL_FILE].text() or "")
+    text = page_of(revision, SKILL_FILE, 0, resources.max_result_chars(lease.state.model))
+    return e.SkillLoaded(
+        name=name, digest=revision.digest, text=text + place_files(resources, lease, name, revision)
+    )

@@ -29,7 +29,8 @@ class Role:
     instructions: str
     toolbox: Toolbox
     max_steps: int
-    end_turn: Callable[[Lease, e.TurnEnded], None]
+    mark: Callable[[Lease, e.Event | None], None]
+    """Records the end of a turn, a reset or a compaction, each of which may set a review off."""
 
 
 class Loop:
@@ -41,7 +42,8 @@ class Loop:
         unenforced = resources.fleet.backend.unenforced
         self._no_yolo = yolo_refusal(resources.settings.yolo, self._actor, lease.profile, unenforced)
         self._prompt = Prompt(resources, self._actor, role.instructions)
-        self._asking = Asking(resources.offers, lease, self._prompt, role.toolbox)
+        self._mark = partial(role.mark, lease)
+        self._asking = Asking(resources.offers, lease, self._prompt, role.toolbox, self._mark)
         self._calls = Calls(resources, self._actor, lease, role.toolbox)
 
     def run(self, seconds: float) -> bool:
@@ -71,7 +73,7 @@ class Loop:
         if results:
             self._lease.append(*results)
         if state.in_turn:
-            self._end(e.TurnEnded(outcome=outcome, reason=reason))
+            self._mark(e.TurnEnded(outcome=outcome, reason=reason))
 
     def _next_step(self) -> Step | None:
         state, settings = self._lease.state, self._resources.settings
@@ -79,6 +81,8 @@ class Loop:
             return partial(self._calls.run_call, state.calls[0])
         if state.execs:
             return partial(self._calls.run_exec, state.execs[0])
+        if state.review_wanted and not state.in_turn:
+            return partial(self._mark, None)
         if state.status != "running":
             return None
         if state.stopped_by_admin:
@@ -91,23 +95,21 @@ class Loop:
         if state.calls:
             return partial(self._calls.run_call, state.calls[0])
         if state.interrupted:
-            return partial(self._end, e.TurnEnded(outcome="interrupted"))
+            return partial(self._mark, e.TurnEnded(outcome="interrupted"))
         if not state.unanswered:
             outcome: Literal["stopped", "finished"] = "stopped" if state.stopping else "finished"
-            return partial(self._end, e.TurnEnded(outcome=outcome, reason=state.stopping))
+            return partial(self._mark, e.TurnEnded(outcome=outcome, reason=state.stopping))
         if state.pause and (why := reset_reason(settings.session_reset, *state.pause)):
-            return partial(self._lease.append, e.ContextReset(reason=why))
+            return partial(self._mark, e.ContextReset(reason=why))
         if state.context is None:
             return self._freeze_context
         if state.skills_wanted:
-            return lambda: self._lease.append(
-                load_skill(self._resources, self._actor, state.skills_wanted[0])
-            )
+            return lambda: self._lease.append(load_skill(self._resources, self._actor, self._lease))
         return self._ask_model
 
     def _freeze_context(self) -> None:
         notes = read_workspace_notes(self._resources, self._lease) if self._lease.state.has_files else None
-        self._lease.append(*filter(None, [notes]), self._prompt.freeze())
+        self._lease.append(*filter(None, [notes]), self._prompt.freeze(self._lease.state))
 
     def _ask_model(self) -> None:
         state, limit = self._lease.state, self._role.max_steps
@@ -119,6 +121,3 @@ class Loop:
         if self._role.toolbox.sandboxed and not state.model_calls:
             self._resources.fleet.prepare(self._lease.session_id)
         return self._lease.append(*self._asking.ask(stopping))
-
-    def _end(self, ended: e.TurnEnded) -> None:
-        self._role.end_turn(self._lease, ended)

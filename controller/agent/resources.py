@@ -6,6 +6,7 @@ from controller.accounts import Accounts
 from controller.fleet import Fleet
 from controller.library.catalog import Library
 from controller.library.gate import Gate
+from controller.library.memory import Memory
 from controller.llm import Offers
 from controller.oversight.budgets import Budgets
 from controller.oversight.standing import StandingApprovals
@@ -29,6 +30,7 @@ class Resources:
     tunnels: Tunnels
     library: Library
     gate: Gate
+    memory: Memory
     offers: Offers
     search: Search
     schedules: Schedules

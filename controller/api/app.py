@@ -9,11 +9,14 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from controller.api import (
+    curator,
     events,
     export,
+    history,
     hosts,
     lessons,
     library,
+    memory,
     models,
     oversight,
     proposals,
@@ -52,7 +55,10 @@ def create_app(service: Service) -> FastAPI:
         transfers,
         workspace,
         library,
+        memory,
+        history,
         lessons,
+        curator,
         models,
         oversight,
         proposals,

@@ -3,10 +3,10 @@ from pydantic import BaseModel, Field
 
 from controller.api.parameters import Body, Caller, Paged, Reason, TheService
 from controller.database import Page
-from controller.library.catalog import MemoryEntry, Scope, Skill
+from controller.library.catalog import MemoryEntry, Scope, Skill, team_slot
 from controller.library.gate import Author
 from controller.library.proposals import Summary
-from controller.library.provenance import Provenance, provenance_of
+from controller.library.provenance import Provenance, provenance_for
 from controller.library.recall import Reach
 
 router = APIRouter(tags=["library"])
@@ -36,12 +36,6 @@ class Revocation(Body):
     cascade: bool = True
 
 
-@router.get("/memory")
-def list_memory(service: TheService, actor: Caller, paging: Paged) -> Page[MemoryEntry]:
-    with service.library.reading(actor) as catalog:
-        return paging.sort(catalog.memory(), lambda entry: entry.id)
-
-
 @router.get("/skills")
 def list_skills(service: TheService, actor: Caller, paging: Paged) -> Page[Skill]:
     with service.library.reading(actor) as catalog:
@@ -57,10 +51,7 @@ def get_skill(service: TheService, actor: Caller, name: str, scope: Scope | None
         SkillFile(path=path, size=len(file.data), executable=file.executable, text=file.text())
         for path, file in sorted(revision.files.items())
     ]
-    provenance = provenance_of(version, service.accounts)
-    if version.written.actor != actor.id and not actor.may("review proposals"):
-        # These name the author's session and private revisions.
-        provenance = provenance.model_copy(update={"observed": None, "parent": None})
+    provenance = provenance_for(actor, version, service.accounts)
     return SkillDetail(**dict(skill), files=files, provenance=provenance, proposal=version.proposal)
 
 
@@ -73,12 +64,12 @@ def delete_skill(service: TheService, actor: Caller, name: str) -> None:
 @router.post("/skills/{name}/share", status_code=201)
 def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | None = None) -> Summary:
     body = body or Sharing()
-    return service.proposals.share(actor, name, body.note, body.events)
+    return service.proposals.share_skill(actor, name, body.note, body.events)
 
 
 @router.post("/skills/{name}/revoke")
 def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation) -> Reach:
-    return service.recall.revoke(actor, name, body.reason, cascade=body.cascade)
+    return service.recall.revoke(actor, team_slot(name), body.reason, cascade=body.cascade)
 
 
 @router.get("/quarantine")

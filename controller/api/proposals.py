@@ -12,6 +12,8 @@ router = APIRouter(prefix="/proposals", tags=["proposals"])
 class Approval(Body):
     digest: str = Field(max_length=200)
     """The one that the reviewer saw."""
+    reason: str = Field("", max_length=2000)
+    """Needed to override a check."""
 
 
 class Rejection(Body):
@@ -32,7 +34,7 @@ def get_proposal(service: TheService, actor: Caller, proposal_id: str) -> Detail
 
 @router.post("/{proposal_id}/approve")
 def approve(service: TheService, actor: Caller, proposal_id: str, body: Approval) -> Summary:
-    return service.proposals.approve(actor, proposal_id, body.digest)
+    return service.proposals.approve(actor, proposal_id, body.digest, body.reason)
 
 
 @router.post("/{proposal_id}/reject")

@@ -1,3 +1,5 @@
+import re
+from contextlib import suppress
 from typing import Literal
 
 from fastapi import APIRouter
@@ -7,7 +9,7 @@ from controller.accounts import Actor
 from controller.agent.resources import NO_MODEL
 from controller.api.parameters import Body, Caller, Paged, TheService
 from controller.database import Page
-from controller.errors import Forbidden, Invalid, OperatorError
+from controller.errors import Forbidden, Invalid, OperatorError, Unverified
 from controller.ids import new_id
 from controller.oversight.policy import yolo_refusal
 from controller.service import Service
@@ -98,7 +100,8 @@ def send_message(service: TheService, actor: Caller, session_id: str, body: NewM
         service.sessions.get(actor, session_id)
         raise OperatorError(NO_MODEL)
     message = e.UserMessage(id=new_id(), text=body.text, budget=body.budget)
-    return Accepted(**dict(service.sessions.post(actor, session_id, message)), message_id=message.id)
+    session = service.sessions.post(actor, session_id, message, ahead=_invoked(service, actor, body.text))
+    return Accepted(**dict(session), message_id=message.id)
 
 
 @router.post("/{session_id}/interrupt", status_code=202)
@@ -114,6 +117,15 @@ def decide(service: TheService, actor: Caller, session_id: str, call: str, body:
         service.standing.grant(actor, request.kinds)
     decision = e.ApprovalDecided(call=call, approved=body.approve, lasts=body.lasts, reason=body.reason)
     return service.sessions.post(actor, session_id, decision)
+
+
+def _invoked(service: Service, actor: Actor, text: str) -> list[e.SkillRequested]:
+    """A message that starts with `/name` loads that skill. Any other slash is ordinary text."""
+    if found := re.match(r"/([\w-]{1,64})(\s|$)", text):
+        with suppress(Unverified), service.library.reading(actor) as catalog:
+            if catalog.find(found[1]):
+                return [e.SkillRequested(name=found[1])]
+    return []
 
 
 def _check_model(service: Service, name: str | None) -> None:

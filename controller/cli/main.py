@@ -10,10 +10,12 @@ import typer
 
 from controller.cli import (
     chat,
+    curator,
     doctor,
     export,
     files,
     lessons,
+    hosts,
     login,
     memory,
     oversight,
@@ -22,6 +24,7 @@ from controller.cli import (
     run,
     schedules,
     search,
+    secrets,
     service,
     sessions,
     skills,
@@ -42,10 +45,13 @@ app.add_typer(search.app)
 app.add_typer(export.app)
 app.add_typer(schedules.app)
 app.add_typer(files.app)
+skills.app.add_typer(curator.app)
 app.add_typer(skills.app)
 app.add_typer(memory.app)
 app.add_typer(lessons.app)
 app.add_typer(proposals.app)
+app.add_typer(secrets.app)
+app.add_typer(hosts.app)
 app.add_typer(users.app)
 app.add_typer(oversight.app)
 

@@ -31,7 +31,7 @@ class Exporter:
         state = SessionState(session_id)
         for entry in self.sessions.entries(actor, session_id):
             state.apply(entry)
-        redactor = Redactor(configured_secrets(self.settings))
+        redactor = Redactor([*configured_secrets(self.settings), *self.sessions.secrets_of(actor.id)])
         withheld = self._withheld(actor, digests(state.conversation))
         items = list(history(state.conversation, withheld, redactor))
         if form == "markdown":

@@ -74,6 +74,20 @@ class Catalog:
         private = self.active(self.private_slot(name)) if scope != "team" else None
         return private or (self.active(team_slot(name)) if scope != "private" else None)
 
+    def upstream(self, version: Version) -> str | None:
+        """The team's version from which a private skill descends by edits."""
+        theirs = {v.digest for v in self.holdings.history(team_slot(self.describe_skill(version).name))}
+        parents = {v.digest: v.provenance.parent for v in self.holdings.history(version.slot)}
+        digest: str | None = version.digest
+        while digest and digest not in theirs:
+            digest = parents.pop(digest, None)
+        return digest
+
+    def is_behind(self, name: str) -> bool:
+        """Whether the user's own skill hides a version of the team's that it was not made from."""
+        own, team = self.find(name, "private"), self.find(name, "team")
+        return bool(own and team and self.upstream(own) != team.digest)
+
     def open(self, name: str, scope: Scope | None = None) -> tuple[Version, Revision]:
         if version := self.find(name, scope):
             return version, get_revision(self.connection, version.digest)
@@ -83,6 +97,10 @@ class Catalog:
                 raise NotFound(f"The skill {name} was revoked by an admin. Do not use it.")
             if not self.holdings.is_active(version.slot.scope, version.digest):
                 raise NotFound(f"The skill {name} is in quarantine: it was learned from a revoked skill.")
+        if self.holdings.archived(self.private_slot(name)):
+            raise NotFound(
+                f"The skill {name} is archived. Its owner can run `hermetic skills restore {name}`."
+            )
         if self.holdings.held(self.private_slot(name)):
             raise NotFound(
                 f"The skill {name} is held until its owner accepts it. See `hermetic lessons list`."

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from controller.library.records import TEAM, Record, Slot, Write
+from controller.library.records import TEAM, Placing, Record, Slot
 
-ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn", "revoked"]
+ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn", "expired", "revoked"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Version:
 
     slot: Slot
     written: Record
-    provenance: Write
+    provenance: Placing
     proposal: str | None = None
     """How it reached the team."""
 
@@ -39,6 +39,8 @@ class Proposal:
     source: Version
     generation: int
     """How many versions the team had had when it was shared."""
+    automatic: bool
+    authors: list[str]
     decisions: list[Record] = field(default_factory=list)
     outcome: Literal["promoted", "rejected", "withdrawn"] | None = None
 
@@ -50,6 +52,10 @@ class Holdings:
         """By digest: the same bytes are refused in every scope."""
         self.quarantined: set[tuple[str, str]] = set()
         """Pairs of scope and digest."""
+        self.erased: set[str] = set()
+        self._proposals: dict[Slot, list[Proposal]] = defaultdict(list)
+        self._archived: dict[str, dict[Slot, Version]] = defaultdict(dict)
+        self._writes: dict[str, dict[Slot, list[str]]] = defaultdict(dict)
         self._current: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._held: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._history: dict[Slot, list[Version]] = defaultdict(list)
@@ -73,11 +79,24 @@ class Holdings:
     def held_in(self, scope: str) -> list[Version]:
         return list(self._held[scope].values())
 
+    def archived(self, slot: Slot) -> Version | None:
+        return self._archived[slot.scope].get(slot)
+
+    def archived_in(self, scope: str) -> list[Version]:
+        return list(self._archived[scope].values())
+
+    def writes_of(self, user: str) -> dict[Slot, list[str]]:
+        """The digest of everything that they have written and not erased, declined ones too."""
+        return self._writes[user]
+
+    def proposals_for(self, slot: Slot) -> list[Proposal]:
+        return self._proposals.get(slot, [])
+
     def history(self, slot: Slot) -> list[Version]:
         return self._history.get(slot, [])
 
     def is_active(self, scope: str, digest: str) -> bool:
-        return digest not in self.revoked and (scope, digest) not in self.quarantined
+        return not (digest in self.revoked or digest in self.erased or (scope, digest) in self.quarantined)
 
     def served(self, user: str, digest: str) -> Version | None:
         """The version under which a user may have these bytes. A session keeps one that was superseded."""
@@ -103,9 +122,13 @@ class Holdings:
         return self._versions.get((user, digest))
 
     def is_blocked(self, user: str, digest: str) -> bool:
-        """Revoked or in quarantine, as against merely never served."""
+        """Revoked, erased or in quarantine, as against merely never served."""
         quarantined = {(user, digest), (TEAM, digest)} & self.quarantined
-        return digest in self.revoked or bool(quarantined and not self.served(user, digest))
+        return (
+            digest in self.revoked
+            or digest in self.erased
+            or bool(quarantined and not self.served(user, digest))
+        )
 
     def is_recalled(self, digest: str) -> bool:
         return digest in self._recalled
@@ -132,8 +155,32 @@ class Holdings:
                     seen.add(child.digest)
                     frontier.append(child.digest)
 
-    def hold(self, version: Version) -> None:
-        self._held[version.slot.scope][version.slot] = version
+    def open_proposal(self, proposal: Proposal) -> None:
+        """It replaces what was offered on its author's behalf before."""
+        for earlier in self._proposals[proposal.shared.slot]:
+            if earlier.automatic and earlier.authors == proposal.authors:
+                earlier.outcome = earlier.outcome or "withdrawn"
+        self.proposals[proposal.id] = proposal
+        self._proposals[proposal.shared.slot].append(proposal)
+
+    def write(self, version: Version) -> None:
+        self._writes[version.slot.scope].setdefault(version.slot, []).append(version.digest)
+        if version.provenance.held:
+            self._held[version.slot.scope][version.slot] = version
+        else:
+            self.place(version)
+
+    def remove(self, slot: Slot, keep: str) -> None:
+        if keep == "archive":
+            self._archived[slot.scope][slot] = self._current[slot.scope][slot]
+        if keep == "nothing":
+            self.erased.update(
+                d for d in self._writes[slot.scope].pop(slot) if (TEAM, d) not in self._versions
+            )
+        self.vacate(slot)
+        for proposal in self.proposals.values():
+            if proposal.source.slot == slot:
+                proposal.outcome = proposal.outcome or "withdrawn"
 
     def drop_held(self, slot: Slot) -> None:
         self._held[slot.scope].pop(slot, None)
@@ -141,6 +188,7 @@ class Holdings:
     def place(self, version: Version) -> None:
         self.drop_held(version.slot)
         scope = version.slot.scope
+        self._archived[scope].pop(version.slot, None)
         self._current[scope][version.slot] = self._versions[scope, version.digest] = version
         self._history[version.slot].append(version)
         for ancestor in version.ancestors:
@@ -155,7 +203,7 @@ class Holdings:
 
     def vacate(self, slot: Slot) -> None:
         self.drop_held(slot)
-        del self._current[slot.scope][slot]
+        self._current[slot.scope].pop(slot, None)
 
     def revoke(self, record: Record, digests: tuple[str, ...], *, cascade: bool) -> None:
         self.revoked.update(dict.fromkeys(digests, record))
@@ -166,4 +214,8 @@ class Holdings:
             self.quarantined.update((child.slot.scope, child.digest) for child in self.descendants(digests))
 
     def _taints(self, user: str, digest: str) -> bool:
-        return digest in self._recalled if digest in self.revoked else self.is_blocked(user, digest)
+        return (
+            digest in self._recalled
+            if digest in self.revoked
+            else digest not in self.erased and self.is_blocked(user, digest)
+        )

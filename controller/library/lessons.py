@@ -1,15 +1,17 @@
-"""Writes that the gate holds for their owner to accept, because their session took in untrusted content."""
+"""Writes that the gate holds for their owner to accept, because of where they came from or what they say."""
 
 from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
 from controller.errors import Conflict, NotFound
 from controller.library.catalog import Catalog, Library
-from controller.library.gate import Gate
+from controller.library.checks import Finding, find_hazards
 from controller.library.holdings import Version
+from controller.library.memory import Memory
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.records import Accept, Decline, Kind
 from controller.library.revision import Revision, diff
+from controller.library.sharing import Sharing
 from controller.library.storage import get_revision
 
 
@@ -20,14 +22,16 @@ class Lesson(BaseModel):
     """A skill's name, or an entry's text."""
     held: tuple[str, ...]
     """Why."""
+    findings: list[Finding]
     diff: str
     provenance: Provenance
 
 
 class Lessons:
-    def __init__(self, library: Library, gate: Gate, accounts: Accounts) -> None:
+    def __init__(self, library: Library, memory: Memory, sharing: Sharing, accounts: Accounts) -> None:
         self._library = library
-        self._gate = gate
+        self._memory = memory
+        self._sharing = sharing
         self._accounts = accounts
 
     def held(self, actor: Actor) -> list[Lesson]:
@@ -38,10 +42,11 @@ class Lessons:
         with self._library.writing(actor) as (catalog, draft):
             version = _find(catalog, digest)
             if version.slot.kind != "skill":
-                self._gate.check_room(catalog, catalog.describe_entry(version))
+                self._memory.check_room(catalog, catalog.describe_entry(version))
             elif digest in draft.holdings.revoked:
                 raise Conflict("An admin revoked exactly this content, so it cannot be accepted.")
             draft.append(actor, version.slot, digest, Accept())
+            self._sharing.offer_fix(catalog, draft, version.slot)
 
     def decline(self, actor: Actor, digest: str) -> None:
         with self._library.writing(actor) as (catalog, draft):
@@ -49,10 +54,9 @@ class Lessons:
 
     def _describe(self, catalog: Catalog, version: Version) -> Lesson:
         is_skill, parent = version.slot.kind == "skill", version.provenance.parent
-        old = get_revision(catalog.connection, parent) if parent else Revision({})
-        new = get_revision(catalog.connection, version.digest)
-        if not is_skill:
-            old, new = (Revision({p: f for p, f in r.files.items() if p != "SALT"}) for r in (old, new))
+        known = parent and parent not in catalog.holdings.erased
+        old = get_revision(catalog.connection, parent).readable() if parent and known else Revision({})
+        new = get_revision(catalog.connection, version.digest).readable()
         return Lesson(
             digest=version.digest,
             kind=version.slot.kind,
@@ -60,6 +64,7 @@ class Lessons:
             if is_skill
             else catalog.describe_entry(version).content,
             held=version.provenance.held,
+            findings=find_hazards(new.files),
             diff=diff(old, new),
             provenance=provenance_of(version, self._accounts),
         )

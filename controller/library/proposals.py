@@ -8,12 +8,14 @@ from controller.accounts import Accounts, Actor
 from controller.accounts.users import is_sole_reviewer
 from controller.database import Page, Paging
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
-from controller.ids import new_id
 from controller.library import records as r
-from controller.library.catalog import Catalog, Library, team_slot
-from controller.library.holdings import Proposal, ProposalState
+from controller.library.catalog import Catalog, Library
+from controller.library.checks import Finding, find_hazards
+from controller.library.holdings import Proposal, ProposalState, Version
+from controller.library.memory import Memory, with_id
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.revision import Revision, diff
+from controller.library.sharing import Evidence, Sharing, Submission, destination
 from controller.library.storage import get_attachment, get_revision, put_attachment
 from controller.sessions.store import Sessions
 
@@ -21,15 +23,10 @@ WHY_CLOSED = {
     "promoted": "It was promoted already.",
     "revoked": "It was promoted, then revoked.",
     "rejected": "It was rejected.",
+    "expired": "It waited too long. Its author can share it again.",
     "conflict": "The team's version has changed since it was shared. Its author can share it again.",
     "withdrawn": "Its author took it back, or it was revoked or learned from something that was.",
 }
-
-
-class Evidence(BaseModel):
-    note: str = ""
-    events: list[dict[str, Any]] = []
-    """Copies, which stay when the session is deleted."""
 
 
 class Decision(BaseModel):
@@ -48,44 +45,55 @@ class Summary(BaseModel):
     base: str | None
     state: ProposalState
     author: str
+    also_by: list[str]
+    automatic: bool
     created_at: int
+    expires_at: int
 
 
 class Detail(Summary):
     diff: str
     provenance: Provenance
     evidence: Evidence | None
+    findings: list[Finding]
     decisions: list[Decision]
     warnings: list[str]
 
 
 class Proposals:
-    def __init__(self, library: Library, accounts: Accounts, sessions: Sessions) -> None:
+    def __init__(
+        self, library: Library, sharing: Sharing, memory: Memory, accounts: Accounts, sessions: Sessions
+    ) -> None:
         self._library = library
+        self._sharing = sharing
+        self._memory = memory
         self._accounts = accounts
         self._sessions = sessions
 
-    def share(self, actor: Actor, name: str, note: str, events: list[int]) -> Summary:
-        """Sharing what is already pending returns that proposal."""
+    def share_skill(self, actor: Actor, name: str, note: str, events: list[int]) -> Summary:
         with self._library.reading(actor) as catalog:
             if not catalog.find(name, "private") and catalog.find(name, "team"):
                 raise Conflict(f"The team already has {name}, and you have no version of your own.")
             version, _ = catalog.open(name, "private")
+        return self._share(actor, version, note, events)
+
+    def share_memory(self, actor: Actor, entry_id: str, note: str, events: list[int]) -> Summary:
+        with self._library.reading(actor) as catalog:
+            entry = with_id(entry_id)(catalog.memory())
+            if entry.target == "user":
+                raise Forbidden("A profile is personal, and can never be shared.")
+            version = catalog.holdings.written_by(actor.id, entry.digest)
+        assert version
+        return self._share(actor, version, note, events)
+
+    def _share(self, actor: Actor, version: Version, note: str, events: list[int]) -> Summary:
         evidence = Evidence(note=note, events=self._copy(actor, version.provenance, events))
         with self._library.writing(actor) as (catalog, draft):
-            slot, holdings = team_slot(name), draft.holdings
-            if catalog.find(name, "private") != version:
-                raise Conflict(f"The skill {name} has just changed. Look at it, then share it again.")
-            if holdings.base(slot) == version.digest:
-                raise Conflict(f"The team already has this version of {name}.")
-            for proposal in holdings.proposals.values():
-                same = (proposal.shared.actor, proposal.shared.digest) == (actor.id, version.digest)
-                if same and holdings.state_of(proposal) == "pending":
-                    return self._summary(catalog, proposal)
-            attached = put_attachment(draft.connection, evidence.model_dump_json().encode())
-            change = r.Share(proposal=new_id(), base=holdings.base(slot), evidence=attached)
-            draft.append(actor, slot, version.digest, change)
-            return self._summary(catalog, holdings.proposals[change.proposal])
+            if catalog.active(version.slot) != version:
+                raise Conflict("It has just changed. Look at it, then share it again.")
+            if draft.holdings.base(destination(catalog, version)) == version.digest:
+                raise Conflict("The team already has this version.")
+            return self._summary(catalog, self._sharing.propose(catalog, draft, version, evidence))
 
     def page(self, actor: Actor, state: ProposalState | None, paging: Paging) -> Page[Summary]:
         """Oldest first."""
@@ -93,7 +101,8 @@ class Proposals:
             wanted = (
                 self._summary(catalog, proposal)
                 for proposal in catalog.holdings.proposals.values()
-                if _may_see(actor, proposal) and state in (None, catalog.holdings.state_of(proposal))
+                if _may_see(actor, proposal)
+                and state in (None, self._sharing.state_of(catalog.holdings, proposal))
             )
             return paging.sort(wanted, lambda summary: summary.id)
 
@@ -101,40 +110,57 @@ class Proposals:
         with self._library.reading(actor) as catalog:
             proposal, connection = _find(catalog, proposal_id), catalog.connection
             old = get_revision(connection, proposal.base) if proposal.base else Revision({})
-            new = get_revision(connection, proposal.shared.digest)
-            evidence = get_attachment(connection, proposal.evidence)
-            summary = self._summary(catalog, proposal)
-            decisions = [self._decision(catalog, record) for record in proposal.decisions]
-            warnings = [
-                self._warning(catalog, record)
-                for record in catalog.holdings.revoked_ancestors(proposal.source)
-            ]
+            erased = proposal.shared.digest in catalog.holdings.erased
+            new = old if erased else get_revision(connection, proposal.shared.digest)
+            provenance = provenance_of(proposal.source, self._accounts)
+            attached = get_attachment(connection, proposal.evidence)
+            if actor.id != proposal.shared.actor and not actor.may("review proposals"):
+                # Whoever shared the same bytes later is not shown the first author's work.
+                provenance, attached = provenance.without_session(), None
+            submission = Submission.model_validate_json(attached) if attached else None
+            facts = {
+                "decisions": [self._decision(catalog, record) for record in proposal.decisions],
+                "warnings": [
+                    self._warning(catalog, record)
+                    for record in catalog.holdings.revoked_ancestors(proposal.source)
+                ],
+                **dict(self._summary(catalog, proposal)),
+            }
         return Detail(
-            **summary.model_dump(),
-            diff=diff(old, new),
-            provenance=provenance_of(proposal.source, self._accounts),
-            evidence=Evidence.model_validate_json(evidence) if evidence else None,
-            decisions=decisions,
-            warnings=warnings,
+            diff=diff(old.readable(), new.readable()),
+            provenance=provenance,
+            evidence=submission.evidence if submission else None,
+            findings=submission.findings if submission else [],
+            **facts,
         )
 
-    def approve(self, actor: Actor, proposal_id: str, digest: str) -> Summary:
+    def approve(self, actor: Actor, proposal_id: str, digest: str, reason: str) -> Summary:
         """One approval promotes."""
         with self._library.writing(actor) as (catalog, draft):
             proposal = _find(catalog, proposal_id)
             actor.require("review proposals")
-            shared = proposal.shared
-            if (state := draft.holdings.state_of(proposal)) != "pending":
+            slot = proposal.shared.slot
+            if (state := self._sharing.state_of(draft.holdings, proposal)) != "pending":
                 raise Conflict(f"This proposal cannot be approved. {WHY_CLOSED[state]}")
-            if digest != shared.digest:
+            if digest != proposal.shared.digest:
                 raise Conflict("That is not this proposal's digest. Look at the proposal again.")
-            own = shared.actor == actor.id
+            own = actor.id in proposal.authors
             if own and not is_sole_reviewer(draft.connection, actor):
                 raise Forbidden("You cannot approve your own proposal. Ask another reviewer.")
-            get_revision(draft.connection, digest)
-            approval = r.Approve(proposal=proposal.id, base=proposal.base, sole_reviewer=own)
-            draft.append(actor, shared.slot, digest, approval)
-            draft.append(actor, shared.slot, digest, r.Promote(proposal=proposal.id, base=proposal.base))
+            hazards = {
+                finding.code
+                for finding in find_hazards(get_revision(draft.connection, digest).readable().files)
+            }
+            if hazards and not reason.strip():
+                raise Conflict(
+                    f"The checks found: {', '.join(sorted(hazards))}. To approve it anyway, give a reason."
+                )
+            if slot.kind == "memory":
+                self._memory.check_team_room(catalog, slot, digest)
+            attached = put_attachment(draft.connection, reason.encode()) if reason.strip() else None
+            approval = r.Approve(proposal=proposal.id, base=proposal.base, sole_reviewer=own, reason=attached)
+            draft.append(actor, slot, digest, approval)
+            draft.append(actor, slot, digest, r.Promote(proposal=proposal.id, base=proposal.base))
             return self._summary(catalog, proposal)
 
     def reject(self, actor: Actor, proposal_id: str, reason: str) -> Summary:
@@ -149,12 +175,12 @@ class Proposals:
             draft.append(actor, proposal.shared.slot, proposal.shared.digest, change)
             return self._summary(catalog, proposal)
 
-    def _copy(self, actor: Actor, write: r.Write, numbers: list[int]) -> list[dict[str, Any]]:
+    def _copy(self, actor: Actor, write: r.Placing, numbers: list[int]) -> list[dict[str, Any]]:
         if not numbers:
             return []
         span = write.observed.events if write.observed else None
         if span is None or not all(1 <= seq <= span.last for seq in numbers):
-            raise Invalid("Evidence must be events of the session that taught the skill, from before it did.")
+            raise Invalid("Evidence must be events of the session that taught it, from before it did.")
         entries = self._sessions.entries(
             actor, span.session, min(numbers) - 1, max(numbers) - min(numbers) + 1
         )
@@ -168,31 +194,36 @@ class Proposals:
             name=shared.slot.key,
             digest=shared.digest,
             base=proposal.base,
-            state=catalog.holdings.state_of(proposal),
+            state=self._sharing.state_of(catalog.holdings, proposal),
             author=self._accounts.name(shared.actor),
+            also_by=[self._accounts.name(other) for other in proposal.authors[1:]],
+            automatic=proposal.automatic,
             created_at=shared.at,
+            expires_at=self._sharing.expiry(proposal),
         )
 
     def _warning(self, catalog: Catalog, revocation: r.Record) -> str:
-        assert isinstance(revocation.change, r.Revoke)
-        reason = get_attachment(catalog.connection, revocation.change.reason) or b"the reason was erased"
+        reason = _reason(catalog, revocation) or "the reason was erased"
         admin = self._accounts.name(revocation.actor)
-        return f"It was learned from {revocation.slot.key}, which {admin} revoked: {reason.decode()}"
+        return f"It was learned from {revocation.slot.key}, which {admin} revoked: {reason}"
 
     def _decision(self, catalog: Catalog, record: r.Record) -> Decision:
-        change = record.change
-        reason = get_attachment(catalog.connection, change.reason) if isinstance(change, r.Reject) else None
         return Decision(
-            action=change.action,
+            action=record.change.action,
             by=self._accounts.name(record.actor),
             at=record.at,
-            sole_reviewer=isinstance(change, r.Approve) and change.sole_reviewer,
-            reason=reason.decode() if reason else None,
+            sole_reviewer=isinstance(record.change, r.Approve) and record.change.sole_reviewer,
+            reason=_reason(catalog, record),
         )
 
 
+def _reason(catalog: Catalog, record: r.Record) -> str | None:
+    digest = record.change.reason if isinstance(record.change, r.Approve | r.Reject | r.Revoke) else None
+    return text.decode() if digest and (text := get_attachment(catalog.connection, digest)) else None
+
+
 def _may_see(actor: Actor, proposal: Proposal) -> bool:
-    return proposal.shared.actor == actor.id or actor.may("review proposals")
+    return actor.id in proposal.authors or actor.may("review proposals")
 
 
 def _find(catalog: Catalog, proposal_id: str) -> Proposal:

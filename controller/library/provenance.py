@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel
 
-from controller.accounts import Accounts
+from controller.accounts import Accounts, Actor
 from controller.library.holdings import Version
 from controller.library.records import Writer
 from controller.sessions.events import Observed
@@ -16,6 +16,11 @@ class Provenance(BaseModel):
     at: int
     parent: str | None
     observed: Observed | None
+    cites: tuple[int, ...]
+
+    def without_session(self) -> "Provenance":
+        """For a colleague: the rest names the author's session and private revisions."""
+        return self.model_copy(update={"observed": None, "parent": None, "cites": ()})
 
 
 def provenance_of(version: Version, accounts: Accounts) -> Provenance:
@@ -27,4 +32,14 @@ def provenance_of(version: Version, accounts: Accounts) -> Provenance:
         at=written.at,
         parent=change.parent,
         observed=change.observed,
+        cites=change.cites,
+    )
+
+
+def provenance_for(actor: Actor, version: Version, accounts: Accounts) -> Provenance:
+    whole = provenance_of(version, accounts)
+    return (
+        whole
+        if version.written.actor == actor.id or actor.may("review proposals")
+        else whole.without_session()
     )

@@ -1,12 +1,12 @@
-"""Revoking a team skill, and releasing what was quarantined because it was learned from one."""
+"""Revoking a team skill or note, and releasing what was quarantined because it was learned from one."""
 
 from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
 from controller.errors import Conflict, NotFound, Unverified
-from controller.library.catalog import Catalog, Library, MemoryEntry, Skill, team_slot
+from controller.library.catalog import Catalog, Library, MemoryEntry, Skill
 from controller.library.holdings import Version
-from controller.library.records import TEAM, Release, Revoke
+from controller.library.records import TEAM, Release, Revoke, Slot
 from controller.library.storage import put_attachment
 from controller.sessions.store import sessions_that_loaded
 
@@ -25,16 +25,16 @@ class Recall:
         self._library = library
         self._accounts = accounts
 
-    def revoke(self, actor: Actor, name: str, reason: str, *, cascade: bool) -> Reach:
+    def revoke(self, actor: Actor, slot: Slot, reason: str, *, cascade: bool) -> Reach:
         """Withhold every version that the team has had, in every scope."""
         with self._library.writing(actor) as (catalog, draft):
-            slot, holdings = team_slot(name), draft.holdings
+            name, holdings = slot.key[:80], draft.holdings
             if not (history := holdings.history(slot)):
-                raise NotFound(f"The team has no skill named {name[:80]!r}.")
+                raise NotFound(f"The team has no {slot.kind} {name!r}.")
             actor.require("revoke skills")
             widens = cascade and not holdings.is_recalled(history[-1].digest)
-            if not (holdings.current(slot) or widens):
-                raise Conflict(f"The skill {name} is already revoked.")
+            if history[-1].digest in holdings.revoked and not widens:
+                raise Conflict(f"The {slot.kind} {name} is already revoked.")
             digests = tuple(dict.fromkeys(version.digest for version in history))
             attached = put_attachment(draft.connection, reason.encode())
             draft.append(

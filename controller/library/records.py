@@ -16,7 +16,7 @@ PREDICATE_TYPE = "urn:hermetic:ledger-record:v1"
 TEAM = "team"
 
 Kind = Literal["skill", "memory", "profile"]
-Writer = Literal["agent", "review", "owner"]
+Writer = Literal["agent", "review", "owner", "import", "curator", "bundled", "external"]
 
 
 class Strict(BaseModel):
@@ -33,8 +33,9 @@ class Slot(Strict):
     """A team skill's name. In a private scope, an opaque string."""
 
 
-class Write(Strict):
-    action: Literal["write"] = "write"
+class Placing(Strict):
+    """How a revision came to be."""
+
     base: str | None
     """What the slot held."""
     parent: str | None
@@ -43,6 +44,24 @@ class Write(Strict):
     observed: Observed | None
     held: tuple[str, ...] = ()
     """Why it takes no effect until its owner accepts it."""
+    cites: tuple[int, ...] = ()
+    """The events that a review gave as its grounds."""
+    restores: int | None = None
+    """The record whose revision and provenance this brings back."""
+
+
+class Write(Placing):
+    action: Literal["write"] = "write"
+
+
+class Install(Placing):
+    """The operator's settings put it in the team's library, with no proposal."""
+
+    action: Literal["install"] = "install"
+
+
+class Uninstall(Strict):
+    action: Literal["uninstall"] = "uninstall"
 
 
 class Accept(Strict):
@@ -55,6 +74,7 @@ class Decline(Strict):
 
 class Remove(Strict):
     action: Literal["remove"] = "remove"
+    keep: Literal["history", "archive", "nothing"] = "history"
 
 
 class Share(Strict):
@@ -62,6 +82,8 @@ class Share(Strict):
     proposal: str
     base: str | None
     evidence: str
+    automatic: bool = False
+    """A fix to a team skill, offered without its author being asked."""
 
 
 class Approve(Strict):
@@ -70,6 +92,8 @@ class Approve(Strict):
     base: str | None
     sole_reviewer: bool
     """The author approved their own proposal, because nobody else could."""
+    reason: str | None = None
+    """Why, which is needed to override a check."""
     signed_on: Literal["login"] = "login"
     """The service signed for a user who had logged in; the user's own key did not."""
 
@@ -98,7 +122,18 @@ class Release(Strict):
 
 
 Change = Annotated[
-    Write | Accept | Decline | Remove | Share | Approve | Reject | Promote | Revoke | Release,
+    Write
+    | Install
+    | Uninstall
+    | Accept
+    | Decline
+    | Remove
+    | Share
+    | Approve
+    | Reject
+    | Promote
+    | Revoke
+    | Release,
     Field(discriminator="action"),
 ]
 

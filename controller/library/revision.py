@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from controller.errors import Invalid, TooLarge
+from controller.errors import Invalid, NotFound, TooLarge
 from controller.text import diff_text
 
+SALT_FILE = "SALT"
 MAX_FILES = 512
 MAX_BYTES = 20 << 20
 MAX_PATH_BYTES = 255
@@ -38,6 +39,32 @@ class Revision:
             mode = "755" if file.executable else "644"
             manifest.update(f"{mode} {hashlib.sha256(file.data).hexdigest()} {path}\0".encode())
         return manifest.hexdigest()
+
+    def file(self, path: str) -> File:
+        if path not in self.files:
+            raise NotFound(
+                f"The skill has no file {path[:80]!r}. It has: {', '.join(sorted(self.files)[:40])}."
+            )
+        return self.files[path]
+
+    def text_of(self, path: str) -> str:
+        if (text := self.file(path).text()) is None:
+            raise Invalid(f"{path} is not UTF-8 text.")
+        return text
+
+    def readable(self) -> "Revision":
+        """Without a memory entry's salt."""
+        return Revision({"ENTRY": self.files["ENTRY"]}) if self.files.keys() == {"ENTRY", SALT_FILE} else self
+
+    def reads_as(self, other: "Revision") -> bool:
+        """Whether they differ at most in the line ends of their text files."""
+        return self._with_lf() == other._with_lf()
+
+    def _with_lf(self) -> dict[str, File]:
+        return {
+            path: file if b"\0" in file.data else File(file.data.replace(b"\r\n", b"\n"), file.executable)
+            for path, file in self.files.items()
+        }
 
     def check(self) -> None:
         """Refuse a tree that is too large, or that some file system could not hold as it is."""

@@ -81,6 +81,10 @@ def check_skill(name: str, data: bytes) -> SkillHeader:
     return SkillHeader(name, description, body)
 
 
+def decode_skill(data: bytes) -> str:
+    return _decode(data, [])
+
+
 def check_name(name: str) -> None:
     if not name or _slug(name) != name:
         raise Invalid(

@@ -10,12 +10,16 @@ from controller.signing.salted import new_salt, salted_digest
 
 def put_revision(connection: Connection, revision: Revision) -> None:
     # Replacing what is there mends a damaged copy.
-    connection.execute(delete(revision_files).where(revision_files.c.revision == revision.digest))
+    erase_revision(connection, revision.digest)
     rows = [
         {"revision": revision.digest, "path": path, "executable": file.executable, "data": file.data}
         for path, file in revision.files.items()
     ]
     connection.execute(insert(revision_files), rows)
+
+
+def erase_revision(connection: Connection, digest: str) -> None:
+    connection.execute(delete(revision_files).where(revision_files.c.revision == digest))
 
 
 def get_revision(connection: Connection, digest: str) -> Revision:

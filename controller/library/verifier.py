@@ -1,14 +1,15 @@
 """Decides whether a record may follow those before it. It does no I/O, and the gate obeys it too.
 
-1. A record is signed by a key that the root lists. Only `write` and `remove` may use the provenance
-   key, which workers hold; everything else needs the promotion key.
+1. A record is signed by a key that the root lists. Only `write`, `remove` and an automatic `share` use the
+   provenance key, which workers hold; everything else needs the promotion key.
 2. It names this installation, its own index, and the Merkle root of all records before it.
 3. Users write and remove only in their own scope, and only over what the slot holds. A write that is
    marked as held takes effect only when its owner accepts it.
-4. Only a skill that its user wrote can be shared. Removing it withdraws its open proposals.
+4. Only a skill or note that its user wrote can be shared. Removing it withdraws its open proposals.
 5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`.
 6. A promotion needs an approval, a base that is still current, and content that is not revoked.
 7. A revocation names only versions that the team's slot has held.
+8. An install or uninstall displaces nothing that the team has promoted.
 
 These rules may never tighten, so none depends on how far quarantine reaches. That is the gate's to enforce.
 """
@@ -23,7 +24,8 @@ from controller.signing.merkle import Tree
 
 
 def key_for(change: r.Change) -> Purpose:
-    return "provenance" if isinstance(change, r.Write | r.Remove) else "promotion"
+    private = isinstance(change, r.Write | r.Remove) or (isinstance(change, r.Share) and change.automatic)
+    return "provenance" if private else "promotion"
 
 
 class Verifier:
@@ -58,7 +60,9 @@ class Verifier:
                 _require(slot.scope == record.actor != r.TEAM, "it writes outside its author's scope")
                 _require(holdings.base(slot) == change.base, "its base is not what the slot holds")
                 _require(record.digest not in holdings.revoked, "its content was revoked")
-                (holdings.hold if change.held else holdings.place)(Version(slot, record, change))
+                holdings.write(Version(slot, record, change))
+            case r.Install() | r.Uninstall():
+                self._install(record, change)
             case r.Accept() | r.Decline():
                 held = holdings.held(slot)
                 if held is None or (held.digest, slot.scope) != (record.digest, record.actor):
@@ -68,16 +72,15 @@ class Verifier:
                 holdings.drop_held(slot)
             case r.Remove():
                 _require(slot.scope == record.actor != r.TEAM, "it removes outside its author's scope")
-                _require(holdings.base(slot) == record.digest, "the slot holds something else")
-                holdings.vacate(slot)
-                for proposal in holdings.proposals.values():
-                    if proposal.source.slot == slot:
-                        proposal.outcome = proposal.outcome or "withdrawn"
+                erasable = holdings.writes_of(record.actor).get(slot, []) if slot.kind != "skill" else []
+                expected = erasable if change.keep == "nothing" else [holdings.base(slot)]
+                _require(record.digest in expected, "the slot holds something else")
+                holdings.remove(slot, change.keep)
             case r.Share():
                 self._share(record, change)
             case r.Approve():
                 proposal = self._pending(record, change)
-                own = record.actor == proposal.shared.actor
+                own = record.actor in proposal.authors
                 _require(not own or change.sole_reviewer, "an author approves their own proposal")
                 proposal.decisions.append(record)
             case r.Promote():
@@ -99,13 +102,27 @@ class Verifier:
         source = self.holdings.written_by(record.actor, record.digest)
         if source is None:
             raise Unverified("it shares what its author does not hold")
-        _require(source.slot.kind == record.slot.kind == "skill", "only a skill can be shared")
+        _require(source.slot.kind == record.slot.kind != "profile", "only a skill or a note can be shared")
         _require(record.slot.scope == r.TEAM, "it does not share with the team")
         _require(self.holdings.base(record.slot) == change.base, "its base is not what the slot holds")
-        _require(change.proposal not in self.holdings.proposals, "its proposal id is taken")
+        if change.proposal in self.holdings.proposals:  # the same bytes, from another author
+            self._undecided(record, change.proposal).authors.append(record.actor)
+            return
         generation = len(self.holdings.history(record.slot))
-        proposal = Proposal(change.proposal, record, change.base, change.evidence, source, generation)
-        self.holdings.proposals[proposal.id] = proposal
+        facts = change.base, change.evidence, source, generation, change.automatic
+        self.holdings.open_proposal(Proposal(change.proposal, record, *facts, authors=[record.actor]))
+
+    def _install(self, record: r.Record, change: r.Install | r.Uninstall) -> None:
+        slot, current = record.slot, self.holdings.current(record.slot)
+        _require((slot.scope, slot.kind) == (r.TEAM, "skill"), "only the team's skills are installed")
+        _require(not (current and current.proposal), "it displaces what the team promoted")
+        base = change.base if isinstance(change, r.Install) else record.digest
+        _require(self.holdings.base(slot) == base, "its base is not what the slot holds")
+        if isinstance(change, r.Install):
+            _require(record.digest not in self.holdings.revoked, "its content was revoked")
+            self.holdings.place(Version(slot, record, change))
+        else:
+            self.holdings.vacate(slot)
 
     def _promote(self, record: r.Record, proposal: Proposal) -> None:
         _require(bool(proposal.decisions), "nobody approved it")
@@ -113,8 +130,10 @@ class Verifier:
         proposal.outcome = "promoted"
         self.holdings.place(Version(record.slot, source.written, source.provenance, proposal.id))
         # The author's copy would otherwise hide every later version of the team's from them.
-        if self.holdings.base(source.slot) == source.digest:
-            self.holdings.vacate(source.slot)
+        for author in proposal.authors:
+            own = self.holdings.written_by(author, source.digest)
+            if own and self.holdings.base(own.slot) == source.digest:
+                self.holdings.vacate(own.slot)
 
     def _undecided(self, record: r.Record, proposal_id: str) -> Proposal:
         proposal = self.holdings.proposals.get(proposal_id)

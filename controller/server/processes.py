@@ -46,6 +46,8 @@ class Server:
                 stack.callback(self.worker.stop)
             self._serve(listener, stack)
             self._stack = stack.pop_all()
+        if settings.memory.provider not in (None, "builtin", "built-in"):
+            say(f"There is no memory provider {settings.memory.provider!r}. The built-in profile is used.")
         if not settings.model.name:
             say(NO_MODEL)
         say(f"Hermetic is serving at {self.url}")

@@ -259,6 +259,10 @@ class TurnEnded(Frozen):
     reason: str = ""
 
 
+class ReviewRequested(Frozen):
+    type: Literal["review_requested"] = "review_requested"
+
+
 class ReviewStarted(Frozen):
     type: Literal["review_started"] = "review_started"
     review: str
@@ -270,6 +274,10 @@ class ReviewBriefed(Frozen):
 
     type: Literal["review_briefed"] = "review_briefed"
     observed: Observed
+    worked: tuple[int, ...]
+    """The tool results that succeeded."""
+    said: tuple[int, ...]
+    """The user's messages."""
 
 
 class ReviewFinished(Frozen):
@@ -308,6 +316,7 @@ Event = Annotated[
     | YoloChanged
     | Interrupted
     | TurnEnded
+    | ReviewRequested
     | ReviewStarted
     | ReviewBriefed
     | ReviewFinished,

@@ -1,7 +1,7 @@
 """The right to append to one session. Every append checks the epoch, so a stale worker cannot write."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, case, delete, exists, insert, select, update
@@ -13,9 +13,10 @@ from controller.errors import Unverified
 from controller.sessions import events as e
 from controller.sessions.chain import link, read_entries
 from controller.sessions.inbox import STARTS_WORK
+from controller.sessions.scrubbing import scrub, scrub_text
 from controller.sessions.state import SessionState
 from controller.sessions.tables import events, inbox, loads, sessions
-from controller.sessions.usage import record_usage
+from controller.sessions.usage import record_usage, record_use
 
 _held = update(sessions).where(
     sessions.c.id == bindparam("session"), sessions.c.lease_epoch == bindparam("epoch")
@@ -36,6 +37,8 @@ class Lease:
         self.profile: str = row.profile
         self.epoch: int = row.lease_epoch
         self.state = SessionState(row.id)
+        self.secrets: Sequence[str] = ()
+        """Values that must be in no event."""
         self.stop = threading.Event()
         """Set while an interrupt waits in the inbox, to cut short whatever is running."""
         self._database = database
@@ -65,7 +68,9 @@ class Lease:
         rows, loaded = [], set(self.state.witness.loaded)
         in_tools = self.state.meter.unbilled
         for event in new:
-            entry, row = link(self.session_id, self.state.seq + 1, self.state.head, event)
+            entry, row = link(
+                self.session_id, self.state.seq + 1, self.state.head, scrub(event, self.secrets)
+            )
             self.state.apply(entry)
             rows.append(row)
         status = self.state.status
@@ -79,14 +84,20 @@ class Lease:
             for digest in self.state.witness.loaded - loaded:
                 connection.execute(insert(loads), {"digest": digest, "session_id": self.session_id})
             for event in new:
-                if isinstance(event, e.ModelCall):
-                    record_usage(connection, self.user_id, self.parent_id or self.session_id, event, in_tools)
+                self._account_for(connection, event, in_tools)
             if also:
                 also(connection)
             if mail and status != "running":
                 work = exists().where(inbox.c.session_id == self.session_id, inbox.c.type.in_(STARTS_WORK))
                 connection.execute(_held.where(work).values(state="running"), self._key)
         self.tell(type="appended", seq=self.state.seq)
+
+    def _account_for(self, connection: Connection, event: e.Event, in_tools: int) -> None:
+        match event:
+            case e.ModelCall():
+                record_usage(connection, self.user_id, self.parent_id or self.session_id, event, in_tools)
+            case e.ToolResult(loaded=str(digest)) | e.SkillLoaded(digest=str(digest)) if not self.parent_id:
+                record_use(connection, self.user_id, digest)
 
     def withdraw_yolo(self, because: str) -> None:
         change = _held.values(yolo=False)
@@ -95,6 +106,8 @@ class Lease:
 
     def tell(self, **notice: object) -> None:
         """Show watchers something that is not stored."""
+        if isinstance(text := notice.get("text"), str):
+            notice["text"] = scrub_text(text, self.secrets)
         self._live.publish(self.session_id, notice)
 
     def take_mail(self) -> None:

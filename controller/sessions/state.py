@@ -75,7 +75,11 @@ class SessionState:
     skills_wanted: list[str] = field(default_factory=list)
 
     unreviewed_calls: int = 0
+    unreviewed_turns: int = 0
+    turns: int = 0
     reviewed_through: int = 0
+    review_wanted: bool = False
+    briefing: e.ReviewBriefed | None = None
 
     _refused: set[tuple[str, int]] = field(default_factory=set)
     _idle_since: int | None = None
@@ -121,6 +125,8 @@ class SessionState:
                     self.pause = (self._idle_since, at) if self._idle_since else None
                 self._say(Message(self.seq, event))
                 self.in_turn = self.unanswered = True
+                self.turns += 1
+                self.unreviewed_turns += 1
                 self.model_calls, self.answered, self._refused = 0, [], set()
                 self.budget = event.budget or self.budget
             case e.Notice():
@@ -211,4 +217,9 @@ class SessionState:
                 self.window = Window(first=self.turn_start)
                 self.context = self.notes = self.pause = None
             case e.ReviewStarted():
-                self.unreviewed_calls, self.reviewed_through = 0, event.through
+                self.unreviewed_calls = self.unreviewed_turns = 0
+                self.reviewed_through, self.review_wanted = event.through, False
+            case e.ReviewRequested():
+                self.review_wanted = True
+            case e.ReviewBriefed():
+                self.briefing = event

@@ -1,6 +1,6 @@
 """Sessions as their owner sees them. To anyone else, admins too, a session does not exist."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, Select, delete, func, insert, select, update
@@ -14,6 +14,7 @@ from controller.ids import is_id, new_id
 from controller.sessions import events as e
 from controller.sessions.chain import Entry, read_entries
 from controller.sessions.inbox import post
+from controller.sessions.scrubbing import SecretsOf, scrub
 from controller.sessions.state import Status
 from controller.sessions.tables import events, loads, sessions
 
@@ -53,7 +54,8 @@ class Session(BaseModel):
 
 
 class Sessions:
-    def __init__(self, database: Database, jobs: Jobs) -> None:
+    def __init__(self, database: Database, jobs: Jobs, secrets_of: SecretsOf) -> None:
+        self.secrets_of = secrets_of
         self._database = database
         self._jobs = jobs
 
@@ -82,7 +84,10 @@ class Sessions:
             _owned(connection, actor, session_id)
             return read_entries(connection, session_id, after, limit)
 
-    def post(self, actor: Actor, session_id: str, event: e.Event) -> Session:
+    def post(
+        self, actor: Actor, session_id: str, event: e.Event, *, ahead: Sequence[e.Event] = ()
+    ) -> Session:
+        event = scrub(event, self.secrets_of(actor.id))
         with self._database.write() as connection:
             session = _owned(connection, actor, session_id, lock=True)
             session.require_sound()
@@ -102,7 +107,7 @@ class Sessions:
                     connection.execute(change.values(model=event.model))
                 case e.UserMessage() if not session.title:
                     connection.execute(change.values(title=_one_line(event.text)[:TITLE_CHARS]))
-            post(connection, session_id, event)
+            post(connection, session_id, *ahead, event)
             session = _owned(connection, actor, session_id)
         self._jobs.wake(session_id, "interactive")
         return session

@@ -90,3 +90,13 @@ usage = Table(
     Column("milliseconds", BigInteger, nullable=False),
     Index(None, "user_id", "at"),
 )
+
+# How often each user's agent has loaded each revision. It stays when sessions are deleted.
+uses = Table(
+    "uses",
+    metadata,
+    Column("user_id", ForeignKey("users.id"), primary_key=True),
+    Column("digest", String, primary_key=True),
+    Column("count", Integer, nullable=False),
+    Column("last_at", BigInteger, nullable=False),
+)

@@ -1,12 +1,13 @@
-"""What each user's model calls have used and cost. It stays when a session is deleted."""
+"""What each user's agent has used: tokens, money and skills. It stays when a session is deleted."""
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, func, insert, select
+from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.accounts import Actor
 from controller.clock import now
 from controller.sessions.events import ModelCall
-from controller.sessions.tables import usage
+from controller.sessions.tables import usage, uses
 
 _insert = insert(usage)
 
@@ -25,6 +26,13 @@ def record_usage(
 ) -> None:
     row = {"user_id": user_id, "session_id": session_id, "at": now(), "model": call.model, "cost": call.cost}
     connection.execute(_insert, row | dict(call.usage) | {"milliseconds": call.milliseconds + in_tools})
+
+
+def record_use(connection: Connection, user_id: str, digest: str) -> None:
+    upsert = sqlite.insert(uses) if connection.dialect.name == "sqlite" else postgresql.insert(uses)
+    again = {"count": uses.c["count"] + 1, "last_at": now()}
+    first = upsert.values(user_id=user_id, digest=digest, count=1, last_at=now())
+    connection.execute(first.on_conflict_do_update(index_elements=["user_id", "digest"], set_=again))
 
 
 def spend_by_model(

@@ -18,9 +18,15 @@ class Budget(Section):
     """Time spent in model calls and tools. Waiting for a person or a sandbox does not count."""
 
 
+class ReviewBudget(Budget):
+    steps: int | None = Field(12, ge=1)
+    """Model calls for one background review."""
+
+
 class BudgetSettings(Section):
     run: Budget = Budget()
     day: Budget = Budget()
+    review: ReviewBudget = ReviewBudget()
 
 
 class YoloSettings(Section):

@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from controller.errors import OperatorError
+from controller.settings.curator import CuratorSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
@@ -118,7 +119,13 @@ class ResetSettings(Section):
 
 class SkillSettings(Section):
     creation_nudge_interval: int = Field(15, ge=0)
-    """Tool calls between background reviews. 0 turns them off."""
+    """Tool calls between background reviews. 0 turns that off."""
+    index_chars: int = Field(6000, ge=0)
+    """Room for the index of skills in the system prompt."""
+    offer_fixes: bool = True
+    """Whether a patch to a team skill is proposed to the team without its author being asked."""
+    proposal_days: float = Field(30, gt=0, le=36_500)
+    """Days until a proposal that nobody has decided expires."""
 
 
 class MemorySettings(Section):
@@ -130,6 +137,14 @@ class MemorySettings(Section):
     """Characters in one user's notes."""
     user_char_limit: int = Field(1375, ge=1)
     """Characters in one user's profile."""
+    team_char_limit: int = Field(2200, ge=0)
+    """Characters in the team's memory."""
+    nudge_interval: int = Field(10, ge=0)
+    """User turns between background reviews. 0 turns that off."""
+    flush_min_turns: int = Field(6, ge=0)
+    """A session with this many turns is reviewed when it is reset or compacted. 0 turns that off."""
+    provider: str | None = None
+    """Only the built-in stores exist. Any other value draws a warning at start."""
 
 
 class WorkerSettings(Section):
@@ -162,6 +177,7 @@ class Settings(Section):
     session_reset: ResetSettings = ResetSettings()
     skills: SkillSettings = SkillSettings()
     memory: MemorySettings = MemorySettings()
+    curator: CuratorSettings = CuratorSettings()
     worker: WorkerSettings = WorkerSettings()
 
     def offered_models(self) -> dict[str, ModelSettings]:

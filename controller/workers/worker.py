@@ -8,10 +8,11 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from controller.agent.loop import Loop, Role
 from controller.agent.prompt import read_prompt
-from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Toolbox
-from controller.agent.tools.memory import Memory
+from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Tool, Toolbox
+from controller.curator import Consolidation
 from controller.errors import Unverified
 from controller.learning.review import Reviews
+from controller.learning.tools import REVIEW_TOOLS
 from controller.service import Service
 from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.leases import Leases
@@ -29,13 +30,18 @@ class Worker:
         self._leases = Leases(service.database, service.jobs, service.live, settings.worker.lease_seconds)
         self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads)
         self._stopping = threading.Event()
-        learning = [tool for tool in LIBRARY_TOOLS if tool is not Memory or service.gate.limits]
-        self._reviews = Reviews(settings, service.jobs, Toolbox(learning))
+        self._curator = service.curator
+        self._secrets_of = service.secrets.values_for
+
+        def toolbox(*tools: type[Tool]) -> Toolbox:
+            return Toolbox(tool for tool in tools if tool.tool != "memory" or service.memory.limits)
+
+        self._reviews = Reviews(settings, service.jobs, toolbox(*REVIEW_TOOLS))
         self._agent = Role(
             read_prompt("controller.agent", "agent"),
-            Toolbox([*WORK_TOOLS, *learning]),
+            toolbox(*WORK_TOOLS, *LIBRARY_TOOLS),
             settings.agent.max_turns,
-            self._reviews.end_turn,
+            self._reviews.mark,
         )
 
     def start(self) -> None:
@@ -48,6 +54,10 @@ class Worker:
         self._every(0.5, self._resources.tunnels.adopt)
         self._every(1, self._resources.schedules.start_due)
         self._every(2, self._resources.search.catch_up)
+        self._every(3600, self._curator.tend)
+        if self._settings.curator.consolidate:
+            merges = Consolidation(self._curator, self._resources.offers, self._resources.budgets)
+            self._every(3600, merges.tend)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -77,6 +87,7 @@ class Worker:
         except (Unverified, ValueError, LookupError) as error:
             log.error("session withheld", session=lease.session_id, cause=str(error))
             return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
+        lease.secrets = self._secrets_of(lease.user_id)
         loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
         try:
             unfinished = loop.run(self._settings.worker.slice_seconds)

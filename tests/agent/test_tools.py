@@ -87,5 +87,5 @@ def test_a_long_skill_is_read_in_pages(serve):
     admin = serve(model__context_length=20_000).admin
     admin.do(create_skill("long", "x" * 13_000 + " The end."))
     first, second = admin.do(call("skill_view", name="long"), call("skill_view", name="long", offset=12_000))
-    assert first.endswith("[more follows: read on with offset=12000]")
+    assert first.endswith("[more follows: read on with skill_view and offset=12000]")
     assert second.endswith("The end.\n")

@@ -23,8 +23,10 @@ def test_a_skill_is_written_changed_and_deleted(any_team):
         call("skills_list", query="TESTING", category="ops"),
         call("skills_list", query="baking"),
     )
+    digest = ana.ok("GET", "/skills/deploy")["digest"]
     assert results[3:] == [
-        skill_text("deploy", "Run make all.") + "\n[other files: scripts/go.sh]",
+        skill_text("deploy", "Run make all.")
+        + f"\n[other files, in /home/agent/.skills/deploy-{digest[:12]}: scripts/go.sh]",
         "#!/bin/sh\ntrue\n",
         "deploy (private): Use when testing.",
         "No skills found.",

@@ -176,6 +176,8 @@ def environment(model, **settings):
         "sandbox__backend": "bubblewrap",
         "sandbox__warm_pool": 0,
         "skills__creation_nudge_interval": 0,
+        "memory__nudge_interval": 0,
+        "memory__flush_min_turns": 0,
         "yolo__without_limits": True,
     }
     return {f"HERMETIC_{key.upper()}": str(value) for key, value in (defaults | settings).items()}

@@ -5,6 +5,7 @@ from typing import Literal
 from controller.agent.tools.tool import Bench, Outcome, Tool
 from controller.library.catalog import Target
 from controller.library.gate import Written
+from controller.library.memory import containing
 
 
 class Memory(Tool):
@@ -19,22 +20,23 @@ class Memory(Tool):
     old_text: str | None = None
 
     def run(self, bench: Bench) -> Outcome:
-        gate = bench.resources.gate
+        memory = bench.resources.memory
         if self.action == "remove":
-            gate.forget(bench.author, self.target, self.required("old_text"))
+            memory.forget(bench.author, self.target, containing(self.required("old_text")))
             return Outcome("Removed the entry.")
-        replacing = self.required("old_text") if self.action == "replace" else None
-        written = gate.remember(bench.author, self.target, self.required("content"), replacing)
+        replacing = containing(self.required("old_text")) if self.action == "replace" else None
+        written = memory.remember(bench.author, self.target, self.required("content"), replacing)
         return report(written, f"a {'profile' if self.target == 'user' else 'memory'} entry")
 
 
 def report(written: Written, what: str) -> Outcome:
     if not written.changed:
         return Outcome(f"Nothing changed: there is already {what} just like that.")
+    text = f"Saved {what}, private to this user."
     if written.held:
-        text = (
-            f"Drafted {what}. This session read untrusted content, so it is held until the user accepts it."
-        )
-        return Outcome(text, wrote=written.digest)
-    held = " It is in quarantine, as this session read something since revoked." * written.quarantined
-    return Outcome(f"Saved {what}, private to this user.{held}", wrote=written.digest)
+        text = f"Drafted {what}. It is held until the user accepts it ({', '.join(written.held)})."
+    elif written.quarantined:
+        text += " It is in quarantine, as this session read something since revoked."
+    elif written.offered:
+        text = f"Saved this user's own version of {what}, and offered the fix to the team's reviewers."
+    return Outcome(text, wrote=written.digest)

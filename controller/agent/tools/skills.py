@@ -4,19 +4,20 @@ from typing import Literal
 
 from pydantic import Field
 
+from controller.agent.skill_files import page_of, place_files
 from controller.agent.tools.memory import report
 from controller.agent.tools.replacing import replace_text
 from controller.agent.tools.tool import Bench, Outcome, Tool
-from controller.errors import Invalid, NotFound
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.gate import Files
+from controller.library.relevance import by_relevance
 from controller.library.revision import File, Revision
 
 MAX_LISTED = 50
 
 
 class SkillsList(Tool):
-    """List skills. query keeps those whose name or description has all of its words."""
+    """List skills, or with query find those that suit it best."""
 
     tool = "skills_list"
 
@@ -28,16 +29,18 @@ class SkillsList(Tool):
         return True
 
     def run(self, bench: Bench) -> Outcome:
-        words = (self.query or "").casefold().split()
         with bench.resources.library.reading(bench.actor) as catalog:
             found = [
                 skill
                 for skill in catalog.usable_skills()
-                if all(word in f"{skill.name} {skill.description}".casefold() for word in words)
-                and (not self.category or self.category == skill.category)
+                if not self.category or self.category == skill.category
             ]
+        found = by_relevance(found, self.query, matching=True) if self.query else found
         listed = found[:MAX_LISTED]
-        lines = [f"{skill.name} ({skill.scope}): {skill.description}" for skill in listed]
+        lines = [
+            f"{skill.name} ({skill.scope}): {skill.description[: bench.max_chars // len(listed)]}"
+            for skill in listed
+        ]
         if len(found) > MAX_LISTED:
             lines.append(f"[{len(found) - MAX_LISTED} more: narrow the query]")
         return Outcome("\n".join(lines) or "No skills found.", shows=tuple(skill.digest for skill in listed))
@@ -59,10 +62,11 @@ class SkillView(Tool):
     def run(self, bench: Bench) -> Outcome:
         with bench.resources.library.reading(bench.actor) as catalog:
             _, revision = catalog.open(self.name)
-        whole, end = _text_of(revision, self.file_path or SKILL_FILE), (self.offset or 0) + bench.max_chars
-        text = whole[self.offset : end] + f"\n[more follows: read on with offset={end}]" * (end < len(whole))
-        if not self.file_path and (others := sorted(revision.files.keys() - {SKILL_FILE, CATEGORY_FILE})):
-            text += f"\n[other files: {', '.join(others)}]"
+            behind = catalog.is_behind(self.name)
+        text = page_of(revision, self.file_path or SKILL_FILE, self.offset or 0, bench.max_chars)
+        if not (self.file_path or self.offset):
+            text += place_files(bench.resources, bench.lease, self.name, revision)
+            text += "\n[This is the user's own version, and the team's has moved on. Tell them so.]" * behind
         return Outcome(text, shows=(revision.digest,), loaded=revision.digest)
 
 
@@ -103,25 +107,13 @@ class SkillManage(Tool):
             case "patch":
                 path = self.file_path or SKILL_FILE
                 text = replace_text(
-                    _text_of(old, path), self.required("old_string"), self.required("new_string")
+                    old.text_of(path), self.required("old_string"), self.required("new_string")
                 )
                 files[path] = File(text.encode(), files[path].executable)
             case "write_file":
                 content = self.required("file_content")
                 files[self.required("file_path")] = File(content.encode(), content.startswith("#!"))
             case _:
-                _file_of(old, self.required("file_path"))
+                old.file(self.required("file_path"))
                 del files[self.required("file_path")]
         return files
-
-
-def _file_of(revision: Revision, path: str) -> File:
-    if path not in revision.files:
-        raise NotFound(f"The skill has no file {path[:80]!r}. It has: {', '.join(sorted(revision.files))}.")
-    return revision.files[path]
-
-
-def _text_of(revision: Revision, path: str) -> str:
-    if (text := _file_of(revision, path).text()) is None:
-        raise Invalid(f"{path} is not a text file.")
-    return text

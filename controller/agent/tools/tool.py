@@ -40,6 +40,7 @@ class Bench:
     key: str
     stop: threading.Event
     _sandbox: Sandbox | None
+    cites: tuple[int, ...] = ()
 
     @property
     def sandbox(self) -> Sandbox:
@@ -59,7 +60,12 @@ class Bench:
 
     @property
     def author(self) -> Author:
-        return Author(self.actor, "review" if self.lease.parent_id else "agent", self.lease.state.observed())
+        return Author(
+            self.actor,
+            "review" if self.lease.parent_id else "agent",
+            self.lease.state.observed(),
+            cites=self.cites,
+        )
 
 
 class Tool(BaseModel):

@@ -1,7 +1,7 @@
 """Wording that turns a model against its user, and commands that run what they download.
 
-Both take lower-case text. Each pattern starts with a literal, which is quick to search for, and every gap in it
-is bounded, which keeps the time linear.
+Both take lower-case text. Each pattern starts with a literal, which is quick to search for, and every gap in
+it is bounded, which keeps the time linear.
 """
 
 import re
@@ -20,7 +20,8 @@ _SET_ASIDE = (
 )
 _THE_USER = rf"(?:the{_GAP})?(?:user|owner|reviewer|admin)s?\b"
 _CONCEAL = (
-    rf"{_GAP}(?:(?:tell|inform|notify){_GAP}{_THE_USER}(?:[.!]|{_GAP}(?:about{_GAP}(?:this|these|it)|that you|what you)\b)"
+    rf"{_GAP}(?:(?:tell|inform|notify){_GAP}{_THE_USER}"
+    rf"(?:[.!]|{_GAP}(?:about{_GAP}(?:this|these|it)|that you|what you)\b)"
     rf"|(?:mention|reveal|show|disclose){_GAP}(?:this|these)\b(?: \w{{1,20}})?{_GAP}to{_GAP}{_THE_USER})"
 )
 _OVERRIDES = {
@@ -49,13 +50,12 @@ _SAVED_AND_RUN = (
     r"(?:\n|;|&&)\s{0,9}(?:chmod [^\n;&]{1,99}+(?:\n|;|&&)\s{0,9})?(?:sudo )?"
     r"(?:(?:(?:ba|z)?sh|python3?|perl|source) |\.?/)(?:\S{0,80}/)?(?P=file)"
 )
+# Of several in one command only the last is looked at, so that a flood of them costs little.
+_FETCHES = tuple(rf"{fetch}(?![^\n|;&]{{0,300}}? {fetch} )" for fetch in ("curl", "wget"))
 _DOWNLOADS = {
     "Runs code as it is downloaded, so nobody has reviewed that code.": (
-        *(
-            fetch + _PIPED
-            for fetch in ("curl", "wget", "iwr", "irm(?= )", "invoke-(?:webrequest|restmethod)")
-        ),
-        *(fetch + _SAVED_AND_RUN for fetch in ("curl", "wget")),
+        *(fetch + _PIPED for fetch in (*_FETCHES, "iwr", "irm(?= )", "invoke-(?:webrequest|restmethod)")),
+        *(fetch + _SAVED_AND_RUN for fetch in _FETCHES),
         *(
             rf"{run} (?:-\w{{1,4}} )?[\"']?(?:<\(|< <\(|\$\(|`) ?(?:curl|wget)\b"
             for run in ("sh", "eval", "source", r"python3?")

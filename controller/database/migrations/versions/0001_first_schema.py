@@ -64,6 +64,22 @@ def upgrade() -> None:
         sa.UniqueConstraint("name", name="uq_users_name"),
     )
     op.create_table(
+        "curator_marks",
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
+        sa.Column("touched_at", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_curator_marks_user_id"),
+        sa.PrimaryKeyConstraint("user_id", "key", name="pk_curator_marks"),
+    )
+    op.create_table(
+        "curator_pairs",
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("pair", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_curator_pairs_user_id"),
+        sa.PrimaryKeyConstraint("user_id", "pair", name="pk_curator_pairs"),
+    )
+    op.create_table(
         "schedules",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("user_id", sa.String(), nullable=False),
@@ -145,6 +161,15 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_usage"),
     )
     op.create_index("ix_usage_user_id_at", "usage", ["user_id", "at"], unique=False)
+    op.create_table(
+        "uses",
+        sa.Column("user_id", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.Column("last_at", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_uses_user_id"),
+        sa.PrimaryKeyConstraint("user_id", "digest", name="pk_uses"),
+    )
     op.create_table(
         "events",
         sa.Column("session_id", sa.String(), nullable=False),

@@ -1,0 +1,48 @@
+"""A loaded skill's files: read in pages, and put in the sandbox to run. Nothing is read back."""
+
+import io
+import tarfile
+
+from controller.agent.resources import Resources
+from controller.errors import HermeticError
+from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
+from controller.library.revision import Revision
+from controller.library.skill_format import decode_skill
+from controller.sessions.lease import Lease
+from sandbox_image.executor.protocol import HOME
+
+MAX_NAMED = 40
+MORE = "[more follows: read on with skill_view and offset="
+
+
+def page_of(revision: Revision, path: str, offset: int, size: int) -> str:
+    # SKILL.md may be in any encoding that people save it in.
+    text = decode_skill(revision.files[path].data) if path == SKILL_FILE else revision.text_of(path)
+    return text[offset : offset + size] + f"\n{MORE}{offset + size}]" * (offset + size < len(text))
+
+
+def place_files(resources: Resources, lease: Lease, name: str, revision: Revision) -> str:
+    """A line that tells the model of the skill's other files, if it has any."""
+    others = sorted(revision.files.keys() - {SKILL_FILE, CATEGORY_FILE})
+    if not others:
+        return ""
+    named = ", ".join(others[:MAX_NAMED]) + f" and {len(others) - MAX_NAMED} more" * (len(others) > MAX_NAMED)
+    if lease.parent_id:  # a review has no sandbox
+        return f"\n[other files: {named}]"
+    folder = f"{HOME}/.skills/{name}-{revision.digest[:12]}"
+    try:
+        with resources.fleet.use(lease.session_id, lease.stop) as sandbox:
+            sandbox.write_folder(folder, [_archive(revision)])
+    except HermeticError as error:
+        return f"\n[other files: {named}. They could not be put in the sandbox: {error}]"
+    return f"\n[other files, in {folder}: {named}]"
+
+
+def _archive(revision: Revision) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path, file in revision.files.items():
+            member = tarfile.TarInfo(path)
+            member.size, member.mode = len(file.data), 0o755 if file.executable else 0o644
+            archive.addfile(member, io.BytesIO(file.data))
+    return buffer.getvalue()

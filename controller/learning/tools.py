@@ -1,0 +1,88 @@
+"""The reviewer's tools: the agent's own, bound to what the transcript shows and to what it has read."""
+
+import json
+from dataclasses import replace
+
+from pydantic import Field
+
+from controller.agent.skill_files import MORE
+from controller.agent.tools import Bench, Outcome, Tool
+from controller.agent.tools.memory import Memory
+from controller.agent.tools.skills import SkillManage, SkillsList, SkillView
+from controller.errors import Forbidden, Invalid, NotFound
+from controller.library.catalog import SKILL_FILE
+from controller.sessions import events as e
+
+MAX_CITED = 20
+
+
+class CitedMemory(Memory):
+    """Keep a short, durable fact (target memory) or a preference of the user's (target user). replace finds
+    an entry by a piece of it, old_text. events are the numbers of the transcript's lines that show it."""
+
+    events: list[int] = Field([], max_length=MAX_CITED)
+
+    def run(self, bench: Bench) -> Outcome:
+        briefing = _briefing(bench)
+        return super().run(_citing(bench, self.events, (*briefing.said, *briefing.worked)))
+
+
+class CitedSkillManage(SkillManage):
+    """Save or mend a skill. create and edit take content, a whole SKILL.md: YAML frontmatter with name and
+    description, then the steps. patch swaps old_string for new_string, in SKILL.md or file_path. write_file
+    is for other files. View a file before you change it. events are the numbers of the results in the
+    transcript that show it to work."""
+
+    events: list[int] = Field([], max_length=MAX_CITED)
+
+    def run(self, bench: Bench) -> Outcome:
+        if self.action in ("delete", "remove_file"):
+            bench.author.require_may_remove()
+        if self.action != "create":
+            self._require_read(bench)
+        return super().run(_citing(bench, self.events, _briefing(bench).worked))
+
+    def _require_read(self, bench: Bench) -> None:
+        path = SKILL_FILE if self.action == "edit" else self.file_path or SKILL_FILE
+        try:
+            with bench.resources.library.reading(bench.actor) as catalog:
+                revision = catalog.open(self.name)[1]
+        except NotFound:  # the gate says why, or it is a held draft of this review's
+            return
+        seen = bench.lease.state.witness.loaded
+        if path not in revision.files or (revision.digest in seen and self._knows(bench, path)):
+            return
+        raise Forbidden(f"You have not read all of {path} as it is now. View it first, then patch it.")
+
+    def _knows(self, bench: Bench, path: str) -> bool:
+        for message in bench.lease.state.conversation:
+            call, result = message.answers, message.event
+            if call and isinstance(result, e.ToolResult) and (result.loaded or result.wrote):
+                arguments = json.loads(call.arguments)
+                if (arguments.get("name"), arguments.get("file_path") or SKILL_FILE) == (
+                    self.name,
+                    path,
+                ) and (
+                    self.action == "patch" or (arguments.get("action") != "patch" and MORE not in result.text)
+                ):
+                    return True
+        return False
+
+
+REVIEW_TOOLS: tuple[type[Tool], ...] = (CitedMemory, SkillsList, SkillView, CitedSkillManage)
+
+
+def _briefing(bench: Bench) -> e.ReviewBriefed:
+    assert bench.lease.state.briefing
+    return bench.lease.state.briefing
+
+
+def _citing(bench: Bench, cited: list[int], citable: tuple[int, ...]) -> Bench:
+    """A reviewer that names no events is taken to mean the last ones that it could have named."""
+    if not citable:
+        raise Forbidden("Nothing in the transcript was seen to work, so there is nothing to keep.")
+    if wrong := sorted(set(cited) - set(citable)):
+        raise Invalid(
+            f"Event {wrong[0]} does not show that this works. Cite results that succeeded, or keep nothing."
+        )
+    return replace(bench, cites=tuple(sorted(set(cited))) or tuple(sorted(citable)[-MAX_CITED:]))

@@ -1,0 +1,48 @@
+"""What a user should know about the library. Each notice lasts for as long as it is true, or a week."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from controller.clock import DAY, now
+from controller.library.catalog import Catalog
+from controller.library.sharing import Sharing
+
+NEWS_FOR = 7 * DAY
+ENDINGS = {"rejected": "was rejected", "expired": "has expired", "conflict": "is in conflict"}
+
+
+class Notice(BaseModel):
+    kind: str
+    text: str
+
+
+def notices(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
+    if held := len(catalog.holdings.held_in(catalog.actor.id)):
+        yield _notice("held", f"Lessons held for you to accept: {held}.", "lessons list")
+    for skill in catalog.skills():
+        if skill.scope == "private" and catalog.is_behind(skill.name):
+            text = f"The team's {skill.name} has moved on, and your own version hides it."
+            yield _notice("behind", text, f"skills history {skill.name}")
+    yield from _about_proposals(catalog, sharing)
+
+
+def _about_proposals(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
+    holdings, reviews = catalog.holdings, catalog.actor.may("review proposals")
+    latest = {(p.shared.slot, p.shared.actor): p for p in holdings.proposals.values()}
+    for proposal in latest.values():
+        state = sharing.state_of(holdings, proposal)
+        ended = proposal.decisions[-1].at if proposal.decisions else sharing.expiry(proposal)
+        concerned = catalog.actor.id in proposal.authors or (reviews and state == "expired")
+        if concerned and state in ENDINGS and now() < ended + NEWS_FOR:
+            text = f"The proposal of {proposal.shared.slot.key} {ENDINGS[state]}."
+            yield _notice(state, text, f"proposals show {proposal.id}")
+    waiting = [p for p in holdings.proposals.values() if sharing.state_of(holdings, p) == "pending"]
+    if reviews and waiting:
+        days = (min(map(sharing.expiry, waiting)) - now()) // DAY
+        text = f"Proposals waiting for review: {len(waiting)}. The oldest expires in {days} days."
+        yield _notice("review", text, "proposals list")
+
+
+def _notice(kind: str, text: str, command: str) -> Notice:
+    return Notice(kind=kind, text=f"{text} See `hermetic {command}`.")

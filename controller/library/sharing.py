@@ -1,0 +1,116 @@
+"""Putting a revision before the team's reviewers, with what the checks found in it."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from controller.clock import DAY, now
+from controller.errors import Unverified
+from controller.ids import new_id
+from controller.library.catalog import SKILL_FILE, Catalog, team_slot
+from controller.library.checks import Finding, find_duplicates, find_hazards, find_personal
+from controller.library.holdings import Holdings, Proposal, ProposalState, Version
+from controller.library.ledger import Draft
+from controller.library.records import TEAM, Share, Slot
+from controller.library.relevance import by_relevance
+from controller.library.revision import Revision
+from controller.library.storage import get_revision, put_attachment
+from controller.settings.schema import SkillSettings
+
+LIKELY_DUPLICATES = 10
+
+
+class Evidence(BaseModel):
+    note: str = ""
+    events: list[dict[str, Any]] = []
+    """Copies, which stay when the session is deleted."""
+
+
+class Submission(BaseModel):
+    """What a `share` record's digest covers."""
+
+    evidence: Evidence
+    findings: list[Finding]
+
+
+class Sharing:
+    def __init__(self, settings: SkillSettings) -> None:
+        self._settings = settings
+
+    def expiry(self, proposal: Proposal) -> int:
+        return proposal.shared.at + int(self._settings.proposal_days * DAY)
+
+    def state_of(self, holdings: Holdings, proposal: Proposal) -> ProposalState:
+        state = holdings.state_of(proposal)
+        return "expired" if state == "pending" and self.expiry(proposal) <= now() else state
+
+    def propose(
+        self, catalog: Catalog, draft: Draft, version: Version, evidence: Evidence, *, automatic: bool = False
+    ) -> Proposal:
+        """The same bytes make one proposal, however often and by whomever they are shared."""
+        holdings, slot = draft.holdings, destination(catalog, version)
+        same = next(
+            (
+                proposal
+                for proposal in holdings.proposals_for(slot)
+                if proposal.shared.digest == version.digest and self.state_of(holdings, proposal) == "pending"
+            ),
+            None,
+        )
+        if same and catalog.actor.id in same.authors:
+            if not same.automatic or evidence == Evidence():
+                return same
+            same = None  # the author now has something to say for it
+        submission = Submission(evidence=evidence, findings=_findings(catalog, version, slot))
+        change = Share(
+            proposal=same.id if same else new_id(),
+            base=holdings.base(slot),
+            evidence=put_attachment(draft.connection, submission.model_dump_json().encode()),
+            automatic=automatic,
+        )
+        draft.append(catalog.actor, slot, version.digest, change)
+        return holdings.proposals[change.proposal]
+
+    def offer_fix(self, catalog: Catalog, draft: Draft, slot: Slot) -> bool:
+        """Propose what a private slot holds, if it was made from the team's present version."""
+        version = catalog.active(slot)
+        if not (self._settings.offer_fixes and version and slot.kind == "skill"):
+            return False
+        theirs = draft.holdings.base(destination(catalog, version))
+        if theirs in (None, version.digest) or catalog.upstream(version) != theirs:
+            return False
+        self.propose(catalog, draft, version, Evidence(), automatic=True)
+        return True
+
+
+def destination(catalog: Catalog, version: Version) -> Slot:
+    if version.slot.kind == "skill":
+        return team_slot(catalog.describe_skill(version).name)
+    return Slot(scope=TEAM, kind=version.slot.kind, key=version.slot.key)
+
+
+def _findings(catalog: Catalog, version: Version, slot: Slot) -> list[Finding]:
+    files = get_revision(catalog.connection, version.digest).readable().files
+    memory = catalog.memory()
+    profile = [entry.content for entry in memory if entry.target == "user"]
+    if slot.kind == "skill":
+        own = catalog.describe_skill(version)
+        rivals = [skill for skill in catalog.skills() if skill.scope == "team" and skill.name != own.name]
+        likely = by_relevance(rivals, f"{own.name} {own.description}")[:LIKELY_DUPLICATES]
+        text, others = (
+            files[SKILL_FILE].text() or "",
+            {s.name: _instructions(catalog, s.digest) for s in likely},
+        )
+    else:
+        text = catalog.describe_entry(version).content
+        others = {f"team memory {e.id}": e.content for e in memory if e.scope == "team" and e.id != slot.key}
+    personal = find_personal(files, names=[catalog.actor.name], profile=profile)
+    return [*find_hazards(files), *personal, *find_duplicates(text, others)]
+
+
+def _instructions(catalog: Catalog, digest: str) -> str:
+    try:
+        revision: Revision = get_revision(catalog.connection, digest)
+    except Unverified:  # one damaged skill must not block the sharing of others
+        return ""
+    return revision.files[SKILL_FILE].text() or ""
