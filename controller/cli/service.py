@@ -1,10 +1,11 @@
 """The commands that run the service. Each imports it late, so that the others start quickly."""
 
+import sys
 from typing import Annotated
 
 import typer
 
-from controller.cli.output import revealed, say
+from controller.cli.output import confirm, revealed, say
 
 app = typer.Typer()
 
@@ -21,9 +22,11 @@ def serve(
 
     The first start creates the home folder, the keys, the database and the user `admin`.
     """
+    from controller.egress.first_run import offer_presets
     from controller.server import run_server
     from controller.settings import load_settings
 
+    offer_presets(load_settings(), confirm if sys.stdin.isatty() and sys.stderr.isatty() else None, say)
     run_server(load_settings(), host, port, say, worker=not no_worker)
 
 

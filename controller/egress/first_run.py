@@ -1,0 +1,64 @@
+"""Offers the presets when a home is first served."""
+
+import codecs
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import yaml
+
+from controller.home import write_private
+from controller.settings import Settings
+
+QUESTIONS = {
+    "packages": "Let sandboxes reach the common package indexes (PyPI, npm, crates.io, Debian and more)?",
+    "code-hosts": "Let them reach GitHub, GitLab, Bitbucket and Codeberg? They could send data there too.",
+}
+HOW = "Sandboxes have no network. To give them some, set egress.allow in {}, e.g. to [packages, code-hosts]."
+
+
+def offer_presets(settings: Settings, ask: Callable[[str], bool] | None, say: Callable[[str], None]) -> None:
+    """With no `ask` there is nobody to answer. The settings must be loaded again afterwards."""
+    if "allow" in settings.egress.model_fields_set or (settings.home / "keys" / "root.json").exists():
+        return
+    file = settings.home / "config.yaml"
+    if ask:
+        chosen = [preset for preset, question in QUESTIONS.items() if ask(question)]
+        if _save(file.resolve(), chosen):
+            say(f"Saved as egress.allow in {file}.")
+            return
+    say(HOW.format(file))
+
+
+def with_allow(text: str, presets: list[str]) -> str | None:
+    """The file with lines added and none changed. None if its layout leaves no safe place for them."""
+    newline = "\r\n" if "\r\n" in text else "\n"
+    entry = f"allow: [{', '.join(presets)}]{newline}"
+    if text and not text.endswith("\n"):
+        text += newline
+    if section := re.search(
+        r"^egress:[ \t]*(?:#.*)?\r?\n(?=(?:[ \t]*(?:#.*)?\r?\n)*( *))", text, re.MULTILINE
+    ):
+        changed = f"{text[: section.end()]}{section[1] or '  '}{entry}{text[section.end() :]}"
+    elif re.search(r"^\W*egress\W*:", re.sub("#.*", "", text), re.MULTILINE):
+        return None
+    else:
+        changed = f"{text}egress:{newline}  {entry}"
+    try:
+        before, after = (yaml.load(version, yaml.BaseLoader) or {} for version in (text, changed))
+    except yaml.YAMLError:
+        return None
+    egress = before.get("egress") or {}
+    wanted = before | {"egress": egress | {"allow": presets}}
+    return changed if "allow" not in egress and after == wanted else None
+
+
+def _save(file: Path, presets: list[str]) -> bool:
+    try:
+        data = file.read_bytes() if file.exists() else b""
+        mark = codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b""
+        if changed := with_allow(data.decode("utf-8-sig"), presets):
+            write_private(file, mark + changed.encode())
+    except (OSError, UnicodeError):
+        return False
+    return changed is not None
