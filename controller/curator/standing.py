@@ -1,0 +1,80 @@
+"""Where a skill stands with the curator. It does no I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from controller.clock import DAY
+from controller.library.catalog import Scope, Skill
+from controller.library.holdings import Holdings, Version
+from controller.settings.curator import CuratorSettings
+
+Exemption = Literal["team", "pinned", "user-directed", "awaiting-decision", "scheduled"]
+
+
+class Standing(BaseModel, frozen=True):
+    name: str
+    scope: Scope
+    digest: str
+    state: Literal["active", "stale"]
+    exempt: Exemption | None
+    """Why the curator leaves it alone."""
+    uses: int
+    """How often the caller's sessions loaded any version of it."""
+    last_used_at: int | None
+    idle_since: int
+    merged: bool
+    """Its owner accepted a merge of it into another skill."""
+
+    def is_due(self, settings: CuratorSettings, at: int) -> bool:
+        return not self.exempt and (self.merged or at - self.idle_since >= settings.archive_after_days * DAY)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of one user's skills, besides the ledger."""
+
+    uses: Mapping[str, tuple[int, int]]
+    """How often and when last, by digest."""
+    marks: Mapping[str, tuple[bool, int]]
+    """Whether pinned and when touched, by the key of the slot."""
+    scheduled: frozenset[str]
+    proposed: frozenset[str]
+    """Digests that the team has yet to decide on."""
+    merged: Mapping[str, int]
+    """When each digest was merged into a skill that is in use."""
+
+
+def is_learned(holdings: Holdings, version: Version) -> bool:
+    """Whether no person had a hand in any version."""
+    return all(each.provenance.writer in ("review", "curator") for each in holdings.history(version.slot))
+
+
+def judge(
+    skill: Skill, version: Version, holdings: Holdings, facts: Facts, settings: CuratorSettings, at: int
+) -> Standing:
+    digests = {each.digest for each in holdings.history(version.slot)}
+    uses = [facts.uses[digest] for digest in digests if digest in facts.uses]
+    last_used_at = max((last for _, last in uses), default=None)
+    pinned, touched_at = facts.marks.get(version.slot.key, (False, 0))
+    idle_since = max(version.written.at, last_used_at or 0, touched_at)
+    exemptions: dict[Exemption, bool] = {
+        "team": skill.scope == "team",
+        "pinned": pinned,
+        "user-directed": not is_learned(holdings, version),
+        "awaiting-decision": bool(holdings.held(version.slot) or digests & facts.proposed),
+        "scheduled": skill.name in facts.scheduled,
+    }
+    return Standing(
+        name=skill.name,
+        scope=skill.scope,
+        digest=skill.digest,
+        state="stale" if at - idle_since >= settings.stale_after_days * DAY else "active",
+        exempt=next((reason for reason, holds in exemptions.items() if holds), None),
+        uses=sum(count for count, _ in uses),
+        last_used_at=last_used_at,
+        idle_since=idle_since,
+        merged=facts.merged.get(skill.digest, 0) > max(version.written.at, touched_at),
+    )
