@@ -6,7 +6,6 @@ from controller import bus
 from controller.accounts import Accounts
 from controller.agent.resources import Resources
 from controller.curator import Curator
-from controller.checkpoints import Checkpoints, Workspaces
 from controller.database import Database
 from controller.egress import Grants, Policy, Proxy, Secrets
 from controller.fleet import Fleet
@@ -70,7 +69,6 @@ class Service:
         self.fleet = Fleet(
             self.database, choose_backend(settings, self.installation, progress), settings.sandbox
         )
-        self.workspaces = Workspaces(self.database, self.sessions, self.fleet, settings.checkpoints)
         self.stop = Stop(self.database, self.jobs, self.fleet)
 
     def resources(self) -> Resources:
@@ -79,7 +77,6 @@ class Service:
             self.settings,
             self.accounts,
             self.fleet,
-            Checkpoints(self.database, self.fleet, self.settings.checkpoints),
             Tunnels(self.database, self.jobs, self.fleet, self.proxy, self.settings.worker.lease_seconds),
             self.library,
             self.gate,

@@ -9,7 +9,6 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from controller.api import (
-    checkpoints,
     curator,
     events,
     export,
@@ -55,7 +54,6 @@ def create_app(service: Service) -> FastAPI:
         events,
         transfers,
         workspace,
-        checkpoints,
         library,
         memory,
         history,

@@ -10,7 +10,6 @@ import typer
 
 from controller.cli import (
     chat,
-    checkpoints,
     curator,
     doctor,
     export,
@@ -46,7 +45,6 @@ app.add_typer(search.app)
 app.add_typer(export.app)
 app.add_typer(schedules.app)
 app.add_typer(files.app)
-app.add_typer(checkpoints.app)
 skills.app.add_typer(curator.app)
 app.add_typer(skills.app)
 app.add_typer(memory.app)

@@ -8,7 +8,6 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 
 from controller.errors import OperatorError
 from controller.settings.curator import CuratorSettings
-from controller.settings.checkpoints import CheckpointSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
@@ -170,7 +169,6 @@ class Settings(Section):
     models: dict[str, ModelSettings] = Field({})
     """More models to offer, by the name that users choose. One with no endpoint or key has `model`'s."""
     sandbox: SandboxSettings = SandboxSettings()
-    checkpoints: CheckpointSettings = CheckpointSettings()
     egress: EgressSettings = EgressSettings()
     agent: AgentSettings = AgentSettings()
     approvals: ApprovalSettings = ApprovalSettings()

@@ -171,16 +171,6 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("user_id", "digest", name="pk_uses"),
     )
     op.create_table(
-        "checkpoint_stores",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.Column("session_id", sa.String(), nullable=True),
-        sa.ForeignKeyConstraint(
-            ["session_id"], ["sessions.id"], name="fk_checkpoint_stores_session_id", ondelete="SET NULL"
-        ),
-        sa.PrimaryKeyConstraint("id", name="pk_checkpoint_stores"),
-    )
-    op.create_index("ix_checkpoint_stores_session_id", "checkpoint_stores", ["session_id"], unique=False)
-    op.create_table(
         "events",
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("seq", sa.Integer(), autoincrement=False, nullable=False),
@@ -267,11 +257,3 @@ def upgrade() -> None:
     )
     op.create_index("ix_schedule_runs_schedule_id_id", "schedule_runs", ["schedule_id", "id"], unique=False)
     op.create_index("ix_schedule_runs_session_id", "schedule_runs", ["session_id"], unique=False)
-    op.create_table(
-        "checkpoint_blobs",
-        sa.Column("store_id", sa.String(), nullable=False),
-        sa.Column("digest", sa.LargeBinary(), nullable=False),
-        sa.Column("data", sa.LargeBinary(), nullable=False),
-        sa.ForeignKeyConstraint(["store_id"], ["checkpoint_stores.id"], name="fk_checkpoint_blobs_store_id"),
-        sa.PrimaryKeyConstraint("store_id", "digest", name="pk_checkpoint_blobs"),
-    )
