@@ -13,6 +13,11 @@ class OpenRollback:
     undo: str | None = None
     """The checkpoint that it took first."""
 
+    def ended(self, error: str | None) -> e.RolledBack:
+        return e.RolledBack(
+            id=self.request.id, checkpoint=self.request.checkpoint, undo=self.undo, error=error
+        )
+
 
 @dataclass
 class Undo:

@@ -1,0 +1,82 @@
+import codecs
+import sys
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from controller.cli.output import AsJson, note, revealed, say, say_json, say_listing
+from controller.client import connect, route
+from controller.errors import Invalid
+
+Session = Annotated[str, typer.Argument(metavar="SESSION")]
+STYLES = {"added": "green", "modified": "yellow", "deleted": "red"}
+
+app = typer.Typer()
+
+
+@app.command()
+def diff(
+    session: Session,
+    whole_run: Annotated[bool, typer.Option("--all", help="Since the session's first turn.")] = False,
+    since: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Since this checkpoint.")] = None,
+    patch: Annotated[bool, typer.Option("--patch", help="Print a patch for `git apply`.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what has changed in a workspace since the last turn began."""
+    if (whole_run and since) or (patch and as_json):
+        raise Invalid("Give only one of --all and --since, and only one of --patch and --json.")
+    since = "start" if whole_run else since
+    if patch:
+        return _print_patch(
+            route("sessions", session, "patch") + f"?{urlencode({'since': since})}" * bool(since)
+        )
+    with connect() as client:
+        changes = client.items(route("sessions", session, "diff"), since=since, limit="1000")
+    if as_json:
+        return say_json(changes)
+    for each in changes:
+        path = revealed(each["path"]).replace("\n", "<U+000A>")
+        say(f"{each['change']:8}  {path}", STYLES.get(each["change"]))
+    return None if changes else note("Nothing has changed.")
+
+
+@app.command()
+def rollback(
+    session: Session,
+    checkpoint: Annotated[str | None, typer.Argument(metavar="[CHECKPOINT]")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Even if it cannot be undone.")] = False,
+) -> None:
+    """Restore a workspace to how it was before the last turn.
+
+    CHECKPOINT is an id from `hermetic checkpoints`, or `start` for before the first turn.
+    """
+    body = {"checkpoint": checkpoint, "force": force}
+    with connect() as client:
+        done = client.request("POST", route("sessions", session, "rollback"), json=body, timeout=None)
+    say(f"Rolled back to {done['checkpoint']}.")
+    say(
+        f"To undo that: hermetic rollback {session} {done['undo']}"
+        if done["undo"]
+        else "It cannot be undone."
+    )
+
+
+@app.command()
+def checkpoints(session: Session, as_json: AsJson = False) -> None:
+    """List a session's checkpoints, oldest first."""
+    with connect() as client:
+        items = client.items(route("sessions", session, "checkpoints"))
+    empty = "There are none yet. One is taken before a turn first changes files."
+    say_listing(items, as_json, empty, "id", "created_at", "before", "files", "size")
+
+
+def _print_patch(path: str) -> None:
+    """A file or a pipe gets the exact bytes. A terminal must not act on them."""
+    with connect() as client, client.download(path) as chunks:
+        if sys.stdout.isatty():
+            for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
+                say(revealed(text), end="")
+        else:
+            with open(1, "wb", closefd=False) as output:
+                output.writelines(chunks)

@@ -1,0 +1,175 @@
+"""A program that lists, reads or restores the workspace. It exits with an errno, and says why.
+
+A listing is a RECORD and a path for each entry, folders before what they hold. The workspace's own path is
+empty. Content, which for a link is its target, is pieces with a LENGTH each; a short piece is the last.
+"""
+
+import errno
+import os
+import stat
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from io import BufferedReader
+
+from sandbox_image.executor.protocol import CHUNK, MIB, WORKSPACE
+
+RECORD = struct.Struct("!HQqH")  # mode, size, stamp, length of the path
+LENGTH = struct.Struct("!i")
+PIECE = MIB
+GONE = -1  # in place of a file that was deleted after it was listed
+KEEP = -2  # in place of a file that a restore is to leave alone
+ROOT = WORKSPACE.encode()
+SECOND = 10**9
+TICK = SECOND // 50
+
+
+def stamp(inode: int, modified: int, changed: int, listed_at: int) -> int:
+    """Changes when the file does. Zero if an edit could still follow within the same tick of its clock."""
+    tick = TICK if changed % SECOND else 2 * SECOND
+    return hash((inode, modified, changed)) if changed < listed_at - tick else 0
+
+
+def has_content(mode: int) -> bool:
+    return stat.S_ISREG(mode) or stat.S_ISLNK(mode)
+
+
+def _unlock(path: bytes, needed: int, relock: ExitStack | None) -> None:
+    """The owner may always give itself access. `relock` takes it away again."""
+    status = os.lstat(path)
+    if status.st_mode & needed != needed and status.st_uid == os.getuid():
+        os.chmod(path, status.st_mode | needed)
+        if relock:
+            relock.callback(os.chmod, path, status.st_mode)
+
+
+def _walk(needed: int, relock: ExitStack | None) -> Iterator[tuple[bytes, os.stat_result]]:
+    yield b"", os.lstat(ROOT)
+    folders, user = [ROOT], os.getuid()
+    while folders:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            _unlock(folder := folders.pop(), needed, relock)
+            for name in os.listdir(folder):
+                try:
+                    status = os.lstat(path := folder + b"/" + name)
+                except FileNotFoundError:
+                    continue
+                if status.st_uid != user and not os.access(path, os.R_OK, follow_symlinks=False):
+                    continue  # such as a volume's lost+found, which no command can change either
+                yield path[len(ROOT) + 1 :], status
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+
+
+def listing(relock: ExitStack) -> Iterator[bytes]:
+    now = time.time_ns()
+    for path, status in _walk(0o500, relock):
+        size = mark = 0
+        if has_content(status.st_mode):
+            size, mark = status.st_size, stamp(status.st_ino, status.st_mtime_ns, status.st_ctime_ns, now)
+        yield RECORD.pack(status.st_mode, size, mark, len(path)) + path
+
+
+def contents(paths: list[bytes]) -> Iterator[bytes]:
+    for path in paths:
+        try:
+            source = _open(path)
+        except (FileNotFoundError, NotADirectoryError):
+            source = None
+        if source is None:
+            yield LENGTH.pack(GONE)
+        elif isinstance(source, bytes):
+            yield LENGTH.pack(len(source)) + source
+        else:
+            with source:
+                left, piece = os.fstat(source.fileno()).st_size, None  # a growing file must end somewhere
+                while piece is None or len(piece) == PIECE:
+                    piece = source.read(min(left, PIECE))
+                    left -= len(piece)
+                    yield LENGTH.pack(len(piece)) + piece
+
+
+def _open(path: bytes) -> BufferedReader | bytes | None:
+    whole = ROOT + b"/" + path
+    with ExitStack() as relock:
+        if not os.access(whole, os.R_OK, follow_symlinks=False):
+            step = ROOT
+            for name in path.split(b"/"):
+                _unlock(step, stat.S_IXUSR, relock)
+                step += b"/" + name
+            _unlock(whole, stat.S_IRUSR, relock)
+        if stat.S_ISLNK(mode := os.lstat(whole).st_mode):
+            return os.readlink(whole)
+        return open(whole, "rb") if stat.S_ISREG(mode) else None
+
+
+def _take(size: int) -> bytes:
+    if len(data := sys.stdin.buffer.read(size)) < size:
+        raise OSError(errno.ECANCELED, "The upload was cut short")
+    return data
+
+
+def _length() -> int:
+    return int(LENGTH.unpack(_take(LENGTH.size))[0])
+
+
+def restore() -> None:
+    """Reads a count, a listing, and content for each file and link. It is harmless to run it again."""
+    modes = {}
+    for _ in range(_length()):
+        mode, _, _, length = RECORD.unpack(_take(RECORD.size))
+        modes[_take(length)] = mode
+    for path, status in reversed(list(_walk(0o700, None))):
+        if path and stat.S_IFMT(status.st_mode) != stat.S_IFMT(modes.get(path, 0)):
+            with suppress(FileNotFoundError):
+                (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(ROOT + b"/" + path)
+    for path, mode in modes.items():
+        whole = ROOT + b"/" + path
+        if has_content(mode):
+            _write(whole, mode)
+        elif not os.path.lexists(whole):
+            os.mkdir(whole) if stat.S_ISDIR(mode) else os.mknod(whole, mode)
+    # Last, and from the inside out, since a folder may be read-only.
+    for path, mode in reversed(modes.items()):
+        if not has_content(mode) and os.lstat(whole := ROOT + b"/" + path).st_mode != mode:
+            os.chmod(whole, mode)
+
+
+def _write(path: bytes, mode: int) -> None:
+    if (length := _length()) in (KEEP, GONE):
+        return
+    draft = os.path.join(os.path.dirname(path), f".hermetic-{os.urandom(8).hex()}".encode())
+    try:
+        if stat.S_ISLNK(mode):
+            os.symlink(_take(length), draft)
+        else:
+            with open(draft, "xb") as file:
+                while file.write(_take(length)) == PIECE:
+                    length = _length()
+            os.chmod(draft, mode)
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
+
+
+def main(action: str) -> int:
+    try:
+        with ExitStack() as relock, open(1, "wb", buffering=CHUNK, closefd=False) as output:
+            if action == "list":
+                output.writelines(listing(relock))
+            elif action == "read":
+                output.writelines(contents(sys.stdin.buffer.read().split(b"\0")))
+            else:
+                restore()
+    except OSError as error:
+        subject = f": {os.fsdecode(error.filename)}" if error.filename else ""
+        sys.stderr.write(f"{error.strerror or error}{subject}")
+        return error.errno or errno.EIO
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
