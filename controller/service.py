@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from controller import bus
 from controller.accounts import Accounts
 from controller.agent.resources import Resources
+from controller.checkpoints import Checkpoints, Workspaces
 from controller.curator import Curator
 from controller.database import Database
 from controller.egress import Grants, Policy, Proxy, Secrets
@@ -69,6 +70,7 @@ class Service:
         self.fleet = Fleet(
             self.database, choose_backend(settings, self.installation, progress), settings.sandbox
         )
+        self.workspaces = Workspaces(self.database, self.sessions, self.fleet, settings.checkpoints)
         self.stop = Stop(self.database, self.jobs, self.fleet)
 
     def resources(self) -> Resources:
@@ -77,6 +79,7 @@ class Service:
             self.settings,
             self.accounts,
             self.fleet,
+            Checkpoints(self.database, self.fleet, self.settings.checkpoints),
             Tunnels(self.database, self.jobs, self.fleet, self.proxy, self.settings.worker.lease_seconds),
             self.library,
             self.gate,

@@ -8,7 +8,7 @@ from controller.agent.prompt import Prompt, read_prompt
 from controller.agent.resources import NO_MODEL
 from controller.agent.tools import Toolbox
 from controller.clock import now
-from controller.llm import ContextOverflow, ModelError, Offer, Offers, Reply
+from controller.llm import ContextOverflow, Interrupted, ModelError, Offer, Offers, Reply, Usage
 from controller.sessions import events as e
 from controller.sessions.conversation import Message
 from controller.sessions.lease import Lease
@@ -18,6 +18,10 @@ SUM_UP = "[{} Call no more tools. Sum up where the work stands.]"
 FULL = 0.8
 """The share of the window that a request may fill. The rest is for the reply."""
 OVERFLOWS = 3
+UNFINISHED = {
+    "length": "The reply was cut off at the model's length limit.",
+    "content_filter": "The provider's filter withheld the reply.",
+}
 
 
 class Asking:
@@ -68,6 +72,11 @@ class Asking:
             messages = self._prompt.messages(state, offer.name) + closing
             try:
                 reply, call = self._call(offer, messages, self._toolbox.schemas, self._show)
+            except Interrupted:
+                if self._lease.stop.is_set():  # the provider has read the request, and will charge for it
+                    usage = Usage(input_tokens=int((fixed + size) / self._bytes_per_token()))
+                    self._lease.append(_abandoned(offer, usage))
+                raise
             except ContextOverflow:
                 # The provider knows better than our estimate.
                 room, self._summariser_is_down = min(room, size) * 2 // 3, False
@@ -80,7 +89,7 @@ class Asking:
                     calls=calls,
                     extra=reply.extra,
                     cut_off=reply.cut_off,
-                    stopping=stopping_because or "",
+                    stopping=stopping_because or UNFINISHED.get(reply.finish_reason, ""),
                 ),
             ]
         raise ModelError(
@@ -143,3 +152,10 @@ class Asking:
         if not (last and last.usage.input_tokens):
             return 3
         return min(max(last.request_bytes / last.usage.input_tokens, 1), 4)
+
+
+def _abandoned(offer: Offer, usage: Usage) -> e.ModelCall:
+    facts = {"finish_reason": "interrupted", "purpose": "abandoned", "milliseconds": 0}
+    return e.ModelCall.model_validate(
+        {"model": offer.name, "usage": usage, "cost": offer.cost(usage), **facts}
+    )

@@ -44,7 +44,7 @@ class Calls:
             outcome = Outcome(f"Error: {error}", failed=True)
         if outcome:
             repeats = count_repeats([*self.lease.state.answered, call.call])
-            if 0 < self.resources.settings.agent.repeat_warning <= repeats:
+            if 0 < self.resources.settings.agent.repeat_warning <= repeats and not outcome.waiting:
                 outcome = replace(outcome, text=outcome.text + REPEATING.format(repeats))
             self.lease.append(e.ToolResult(call=call.key, name=call.call.name, **asdict(outcome)))
 
@@ -78,7 +78,7 @@ class Calls:
             self.lease.append(request)
             return None
         started = e.ToolStarted(call=call.key, name=call.call.name, arguments=call.call.arguments)
-        with self._sandbox(call, started) if tool.sandboxed else nullcontext() as sandbox:
+        with self._sandbox(call, started, tool.changes_files) if tool.sandboxed else nullcontext() as sandbox:
             if not call.started:
                 self.lease.append(started)
             bench = Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox)
@@ -99,7 +99,9 @@ class Calls:
             )
 
     @contextmanager
-    def _sandbox(self, work: OpenCall | OpenExec, started: e.Event) -> Iterator[Sandbox]:
+    def _sandbox(
+        self, work: OpenCall | OpenExec, started: e.Event, changes_files: bool = False
+    ) -> Iterator[Sandbox]:
         """The sandbox, once the log says which executor the work goes to."""
         known = self.lease.state.boot_id
         with self.resources.fleet.use(self.lease.session_id, self._stop(), self._report_wait) as sandbox:
@@ -109,6 +111,8 @@ class Calls:
                 new += [e.Notice(text=RESTARTED)] * bool(known)
                 new.append(e.SandboxAttached(boot_id=sandbox.boot_id, image=sandbox.image))
             if not work.started:
+                if changes_files:
+                    new += self.resources.checkpoints.before_change(self.lease, sandbox)
                 new.append(started)
             if new:
                 self.lease.append(*new)

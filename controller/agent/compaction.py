@@ -1,6 +1,6 @@
 """Keeps a long conversation inside the model's window: old tool output goes first, then the middle."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from controller.sessions import events as e
@@ -43,19 +43,11 @@ def compact(state: SessionState, room: int, summarise: Summarise) -> e.Compacted
     return e.Compacted(summarised_through=first, summary=window.summary, cleared_through=cleared)
 
 
-def in_parts(lines: Iterable[str], size: int) -> Iterator[str]:
-    """Lines joined into parts of at most about `size` bytes."""
-    part: list[str] = []
-    used = 0
-    for line in lines:
-        length = len(line.encode())
-        if part and used + length > size:
-            yield "\n\n".join(part)
-            part, used = [], 0
-        part.append(shorten(line, size * len(line) // length))
-        used += length
-    if part:
-        yield "\n\n".join(part)
+def in_parts(lines: Iterable[str], size: int) -> list[str]:
+    """The text in parts of about `size` bytes."""
+    text = "\n\n".join(lines)
+    step = max(size * len(text) // max(len(text.encode()), 1), 1)
+    return [text[start : start + step] for start in range(0, len(text), step)]
 
 
 def _tail_start(state: SessionState, room: int) -> int:

@@ -70,6 +70,7 @@ class Loop:
             e.ExecResult(id=command.request.id, error=reason) for command in state.execs
         ]
         results += [e.ToolResult(call=c.key, name=c.call.name, text=reason, failed=True) for c in state.calls]
+        results += [rollback.ended(reason) for rollback in state.undo.rollbacks]
         if results:
             self._lease.append(*results)
         if state.in_turn:
@@ -83,6 +84,8 @@ class Loop:
             return partial(self._calls.run_exec, state.execs[0])
         if state.review_wanted and not state.in_turn:
             return partial(self._mark, None)
+        if state.undo.rollbacks:
+            return partial(self._resources.checkpoints.roll_back, self._lease, state.undo.rollbacks[0])
         if state.status != "running":
             return None
         if state.stopped_by_admin:

@@ -11,10 +11,7 @@ LOOKED_AT = 100
 
 def count_repeats(calls: Sequence[ToolCall]) -> int:
     """How many times in a row the last call, or short cycle of calls, has been made."""
-    recent = [_signature(call) for call in calls[-LOOKED_AT:]]
-    if not recent or recent[-1] is None:
-        return 0
-    made = [signature for signature in reversed(recent) if signature]
+    made = [_signature(call) for call in reversed(calls[-LOOKED_AT:])]
     return max(_rounds(made, length) for length in range(1, MAX_CYCLE + 1))
 
 
@@ -23,16 +20,8 @@ def _rounds(made: list[str], length: int) -> int:
     return alike // length
 
 
-def _signature(call: ToolCall) -> str | None:
-    """None for waiting on a process, which is no loop."""
+def _signature(call: ToolCall) -> str:
     try:
-        arguments = json.loads(call.arguments)
-        if (
-            call.name == "process"
-            and isinstance(arguments, dict)
-            and arguments.get("action") in ("wait", "poll", "log")
-        ):
-            return None
-        return call.name + json.dumps(arguments, sort_keys=True)
+        return call.name + json.dumps(json.loads(call.arguments), sort_keys=True)
     except (ValueError, RecursionError):
         return call.name + call.arguments

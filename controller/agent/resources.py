@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from controller.accounts import Accounts
+from controller.checkpoints import Checkpoints
 from controller.fleet import Fleet
 from controller.library.catalog import Library
 from controller.library.gate import Gate
@@ -27,6 +28,7 @@ class Resources:
     settings: Settings
     accounts: Accounts
     fleet: Fleet
+    checkpoints: Checkpoints
     tunnels: Tunnels
     library: Library
     gate: Gate
@@ -37,7 +39,7 @@ class Resources:
     budgets: Budgets
     standing: StandingApprovals
 
-    def max_result_chars(self, model: str | None) -> int:
-        """About a sixth of the model's window, at most."""
+    def max_result_chars(self, model: str | None, calls: int = 1) -> int:
+        """About a sixth of the model's window, and a third for all the calls of one reply together."""
         windows = [offer.settings.context_length for offer in self.offers.chain(model)[:1]]
-        return min([MAX_RESULT_CHARS, *(window * 6 // 10 for window in windows)])
+        return min([MAX_RESULT_CHARS, *(max(window * 12 // 10 // max(calls, 2), 1000) for window in windows)])

@@ -9,6 +9,7 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from controller.api import (
+    checkpoints,
     curator,
     events,
     export,
@@ -54,6 +55,7 @@ def create_app(service: Service) -> FastAPI:
         events,
         transfers,
         workspace,
+        checkpoints,
         library,
         memory,
         history,

@@ -8,6 +8,7 @@ from pydantic import Field
 from controller.accounts import Actor
 from controller.agent.resources import NO_MODEL
 from controller.api.parameters import Body, Caller, Paged, TheService
+from controller.api.sources import Source, fill_workspace
 from controller.database import Page
 from controller.errors import Forbidden, Invalid, OperatorError, Unverified
 from controller.ids import new_id
@@ -22,7 +23,7 @@ MAX_MESSAGE_CHARS = 200_000
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 
 
-class NewSession(Body):
+class NewSession(Source):
     title: str | None = Field(None, max_length=200)
     yolo: bool = False
     model: str | None = Field(None, max_length=200)
@@ -53,11 +54,15 @@ class Decision(Body):
 @router.post("", status_code=201)
 def create_session(service: TheService, actor: Caller, body: NewSession | None = None) -> Session:
     body = body or NewSession()
+    body.check()
     service.fleet.check_profile(body.profile)
     if body.yolo:
         check_yolo(service, actor, body.profile)
     _check_model(service, body.model)
     session = service.sessions.create(actor, title=body.title or "", yolo=body.yolo, profile=body.profile)
+    if body.repository or body.fork is not None:
+        fill_workspace(service, actor, session.id, body)
+        session = service.sessions.get(actor, session.id)
     return (
         service.sessions.post(actor, session.id, e.ModelChosen(model=body.model)) if body.model else session
     )
@@ -92,6 +97,7 @@ def delete_session(service: TheService, actor: Caller, session_id: str) -> None:
     """Delete its events, sandbox and workspace. What it taught stays."""
     service.sessions.delete(actor, session_id)
     service.fleet.remove_abandoned()
+    service.workspaces.remove_abandoned()
 
 
 @router.post("/{session_id}/messages", status_code=202)

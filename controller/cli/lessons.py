@@ -3,15 +3,24 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import AsJson, confirm, note, one_line, quoted, revealed, say, say_json
+from controller.cli.output import (
+    AsJson,
+    confirm,
+    describe_finding,
+    note,
+    one_line,
+    quoted,
+    revealed,
+    say,
+    say_json,
+    say_listing,
+)
 from controller.client import Client, Json, connect, route
 from controller.errors import HermeticError, NotFound
 
 Digest = Annotated[str, typer.Argument(metavar="DIGEST", help="Or its first 12 characters.")]
 
-app = typer.Typer(
-    name="lessons", help="What the agent learned from untrusted content, held until you decide."
-)
+app = typer.Typer(name="lessons", help="Skills and memory that the gate holds until you decide.")
 
 
 @app.command("list")
@@ -22,6 +31,13 @@ def list_lessons(as_json: AsJson = False) -> None:
     if as_json:
         return say_json(lessons)
     return say("\n\n".join(map(_describe, lessons))) if lessons else note("No lessons are held.")
+
+
+@app.command()
+def notices(as_json: AsJson = False) -> None:
+    """Say what needs your attention: held lessons, proposals, and team skills that have moved on."""
+    with connect() as client:
+        say_listing(client.items("/notices"), as_json, "Nothing needs your attention.", "text")
 
 
 @app.command()
@@ -41,24 +57,30 @@ def decline(digest: Digest) -> None:
 def offer_lessons(client: Client, session_id: str, *, ask: bool) -> None:
     """At the end of a turn. The turn's own result matters more than a library that cannot be read."""
     with suppress(HermeticError):
-        held = [
-            x
-            for x in client.items("/lessons")
-            if x["provenance"]["observed"]["events"]["session"] == session_id
-        ]
+        held = [x for x in client.items("/lessons") if _taught_by(x) == session_id]
         for lesson in held if ask else ():
             note(_describe(lesson), None)
-            action = (
-                "accept" if confirm("This session read untrusted content. Keep this lesson?") else "decline"
-            )
+            action = "accept" if confirm("Keep this lesson?") else "decline"
             client.post(route("lessons", lesson["digest"], action))
         if held and not ask:
             note(f"Lessons held for you to accept: {len(held)}. See `hermetic lessons list`.", "yellow")
 
 
+def tell_notices(client: Client) -> None:
+    with suppress(HermeticError):
+        for notice in client.items("/notices"):
+            note(revealed(notice["text"]), "yellow")
+
+
+def _taught_by(lesson: Json) -> str | None:
+    observed = lesson["provenance"]["observed"]
+    return str(observed["events"]["session"]) if observed else None
+
+
 def _describe(lesson: Json) -> str:
     title = revealed(one_line(lesson["name"], 80))
-    return f"{lesson['digest'][:12]}  {lesson['kind']}: {title}\n{quoted(lesson['diff'])}"
+    heading = f"{lesson['digest'][:12]}  {lesson['kind']}: {title} (held for {', '.join(lesson['held'])})"
+    return "\n".join([heading, quoted(lesson["diff"]), *map(describe_finding, lesson["findings"])])
 
 
 def _decide(prefix: str, action: str) -> None:

@@ -10,12 +10,13 @@ import typer
 
 from controller.cli import (
     chat,
+    checkpoints,
     curator,
     doctor,
     export,
     files,
-    lessons,
     hosts,
+    lessons,
     login,
     memory,
     oversight,
@@ -45,6 +46,7 @@ app.add_typer(search.app)
 app.add_typer(export.app)
 app.add_typer(schedules.app)
 app.add_typer(files.app)
+app.add_typer(checkpoints.app)
 skills.app.add_typer(curator.app)
 app.add_typer(skills.app)
 app.add_typer(memory.app)

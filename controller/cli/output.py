@@ -23,6 +23,7 @@ BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
 COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
 
@@ -60,6 +61,17 @@ def say(text: str = "", style: str | None = None, end: str = "\n") -> None:
 def note(text: str = "", style: str | None = "dim", end: str = "\n") -> None:
     """Everything else, on standard error."""
     _write(sys.stderr, text, style, end)
+
+
+def say_diff(diff: str) -> None:
+    for line in diff.removesuffix("\n").split("\n"):
+        say(quoted(line), DIFF_STYLES.get(line[:1]))
+
+
+def describe_finding(finding: Json) -> str:
+    return revealed(
+        one_line(f"{finding['code']} in {finding['path']}, line {finding['line']}: {finding['message']}")
+    )
 
 
 def say_json(value: object) -> None:

@@ -7,10 +7,12 @@ import typer
 from controller.cli.output import (
     AsJson,
     confirm,
+    describe_finding,
     one_line,
     quoted,
     revealed,
     say,
+    say_diff,
     say_fields,
     say_json,
     say_listing,
@@ -22,9 +24,7 @@ from controller.errors import UserError
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
-DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
-
-app = typer.Typer(name="proposals", help="Shared skills, for a reviewer to decide.")
+app = typer.Typer(name="proposals", help="Shared skills and notes, for a reviewer to decide.")
 
 
 @app.command("list")
@@ -56,6 +56,7 @@ def approve(
     digest: Annotated[
         str | None, typer.Option("--digest", metavar="DIGEST", help="The digest that you reviewed.")
     ] = None,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, if a check flagged it.")] = "",
 ) -> None:
     """Approve a proposal, which promotes it to the team.
 
@@ -70,7 +71,7 @@ def approve(
             if sys.stdin.isatty() and proposal["state"] == "pending" and not confirm("Approve it?"):
                 raise UserError("Not approved. The proposal is still pending.")
             digest = proposal["digest"]
-        approved = client.post(route("proposals", proposal_id, "approve"), digest=digest)
+        approved = client.post(route("proposals", proposal_id, "approve"), digest=digest, reason=reason)
     say(f"Approved {approved['name']} at {approved['digest']}. It is {approved['state']}.")
 
 
@@ -79,10 +80,10 @@ def reject(
     proposal_id: Id,
     reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for its author.")],
 ) -> None:
-    """Reject a proposal."""
+    """Reject a proposal, or withdraw your own."""
     with connect() as client:
         rejected = client.post(route("proposals", proposal_id, "reject"), reason=reason)
-    say(f"Rejected {rejected['name']}.")
+    say(f"{rejected['state'].capitalize()} {rejected['name']}.")
 
 
 def _say_proposal(proposal: Json) -> None:
@@ -92,13 +93,18 @@ def _say_proposal(proposal: Json) -> None:
             proposal["kind"]: proposal["name"],
             "state": proposal["state"],
             "shared": f"by {proposal['author']}, {when(proposal['created_at'])}",
+            "also shared by": ", ".join(proposal["also_by"]),
+            "expires": proposal["state"] == "pending" and when(proposal["expires_at"]),
             "digest": proposal["digest"],
             "replaces": proposal["base"] or "nothing: it is new to the team",
         }
     )
     say("\nDiff", "bold")
-    for line in proposal["diff"].removesuffix("\n").split("\n"):
-        say(quoted(line), DIFF_STYLES.get(line[:1]))
+    say_diff(proposal["diff"])
+    if proposal["findings"]:
+        say("\nFindings", "bold")
+    for finding in proposal["findings"]:
+        say(f"  {describe_finding(finding)}", "yellow")
     say_provenance(proposal["provenance"])
     _say_evidence(proposal["evidence"] or {})
     for warning in proposal["warnings"]:

@@ -50,6 +50,13 @@ def delete(session_id: Id) -> None:
     say(f"Deleted the session {session_id}.")
 
 
+@app.command()
+def unlearn(session_id: Id) -> None:
+    """Take back the skills and memory that a session, or a background review, wrote."""
+    with connect() as client:
+        say(f"Lessons taken back: {client.post(route('sessions', session_id, 'unlearn'))['undone']}.")
+
+
 def describe_event(event: Json) -> str | None:
     """None for an event that is only bookkeeping."""
     match event["type"]:

@@ -2,6 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from controller.cli import history
 from controller.cli.output import AsJson, quoted, revealed, say, say_fields, say_json, say_listing
 from controller.cli.provenance import say_provenance
 from controller.client import connect, route
@@ -9,6 +10,7 @@ from controller.client import connect, route
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 app = typer.Typer(name="skills", help="Your own skills, and the team's.")
+app.add_typer(history.app)
 
 
 @app.command("list")

@@ -98,6 +98,8 @@ class Gate:
         author.require_may_remove()
         with self._library.writing(author.actor) as (catalog, draft):
             slot = catalog.private_slot(name)
+            if change.keep == "archive" and draft.holdings.held(slot):
+                raise Conflict(f"A change to {name} is waiting for its owner.")
             if digest := draft.holdings.base(slot):
                 draft.append(author.actor, slot, digest, change)
             else:

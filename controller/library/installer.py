@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Literal
 
 from controller.accounts import OPERATOR
-from controller.library.catalog import Library, team_slot
+from controller.library.catalog import Catalog, Library, team_slot
 from controller.library.checks import find_hazards
 from controller.library.gate import Files, read_revision
 from controller.library.records import TEAM, Install, Uninstall
+from controller.library.revision import Revision
 from controller.library.storage import get_revision, put_revision
 
 Source = Literal["bundled", "external"]
@@ -16,37 +17,40 @@ Source = Literal["bundled", "external"]
 def install(library: Library, source: Source, skills: Iterable[Files], *, complete: bool = True) -> list[str]:
     """Bring the team's library into line with a source, and return a remark on each skill that was left out.
 
-    A version that the team has promoted is kept, and a name that was revoked stays out. If the listing is
-    `complete`, what the source no longer has is taken out.
+    A version that the team has promoted is kept, a name that was revoked stays out, and an external skill
+    displaces a bundled one. If the listing is `complete`, what the source no longer has is taken out.
     """
-    revisions, remarks = dict(map(read_revision, skills)), []
-    flagged = {
-        name: sorted({f.code for f in find_hazards(revision.files)}) for name, revision in revisions.items()
-    }
-    with library.writing(OPERATOR) as (_, draft):
-        holdings = draft.holdings
-        ours = {
-            v.slot.key: v for v in holdings.in_scope(TEAM) if not v.proposal and v.provenance.writer == source
-        }
-        for name, revision in revisions.items():
-            slot = team_slot(name)
-            revoked = {
-                revision.digest,
-                *(version.digest for version in holdings.history(slot)),
-            } & holdings.revoked.keys()
-            if revoked or (holdings.current(slot) and name not in ours):
-                continue
-            if name in ours and get_revision(draft.connection, ours[name].digest).reads_as(revision):
-                continue
-            if flagged[name]:
-                remarks.append(
-                    f"The {source} skill {name} was left out ({', '.join(flagged[name])}). "
-                    "Import it, then share it for review."
-                )
-                continue
-            put_revision(draft.connection, revision)
-            change = Install(base=holdings.base(slot), parent=None, writer=source, observed=None)
-            draft.append(OPERATOR, slot, revision.digest, change)
-        for name in ours.keys() - revisions.keys() if complete else ():
-            draft.append(OPERATOR, ours[name].slot, ours[name].digest, Uninstall())
-    return remarks
+    revisions = dict(map(read_revision, skills))
+    with library.reading(OPERATOR) as catalog:
+        due = [name for name, revision in revisions.items() if _is_due(catalog, source, name, revision)]
+    # The checks are slow, so they see only what has changed, and with the ledger closed.
+    flagged = {name: sorted({found.code for found in find_hazards(revisions[name].files)}) for name in due}
+    with library.writing(OPERATOR) as (catalog, draft):
+        for name in due:
+            slot, revision = team_slot(name), revisions[name]
+            if not flagged[name] and _is_due(catalog, source, name, revision):
+                put_revision(draft.connection, revision)
+                change = Install(base=draft.holdings.base(slot), parent=None, writer=source, observed=None)
+                draft.append(OPERATOR, slot, revision.digest, change)
+        for version in draft.holdings.in_scope(TEAM) if complete else ():
+            ours = not version.proposal and version.provenance.writer == source
+            if ours and version.slot.key not in revisions:
+                draft.append(OPERATOR, version.slot, version.digest, Uninstall())
+    return [
+        f"The {source} skill {name} was left out ({', '.join(codes)}). Import it, then share it for review."
+        for name, codes in flagged.items()
+        if codes
+    ]
+
+
+def _is_due(catalog: Catalog, source: Source, name: str, revision: Revision) -> bool:
+    holdings, slot = catalog.holdings, team_slot(name)
+    if {revision.digest, *(version.digest for version in holdings.history(slot))} & holdings.revoked.keys():
+        return False
+    if (current := holdings.current(slot)) is None:
+        return True
+    if current.proposal or current.provenance.writer not in (source, "bundled"):
+        return False
+    if current.digest == revision.digest:
+        return False
+    return not get_revision(catalog.connection, current.digest).reads_as(revision)

@@ -38,6 +38,21 @@ class Observed(Frozen, extra="forbid", frozen=True):
     """Whether any of that came from a source that no admin has marked as trusted."""
 
 
+class Influence(Frozen):
+    """The part of `Observed` that goes wherever a session's words or files do."""
+
+    outside: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    untrusted: bool = False
+
+    def joined(self, other: "Influence | Observed") -> "Influence":
+        return Influence(
+            outside=tuple(dict.fromkeys(self.outside + other.outside)),
+            context=tuple(sorted({*self.context, *other.context})),
+            untrusted=self.untrusted or other.untrusted,
+        )
+
+
 class ContextFrozen(Frozen):
     """The revisions in the system prompt. Their text is fetched through the catalog at each use."""
 
@@ -119,7 +134,8 @@ class ModelCall(Frozen):
     usage: Usage
     cost: float
     milliseconds: int
-    purpose: Literal["step", "summary"] = "step"
+    purpose: Literal["step", "summary", "abandoned"] = "step"
+    """The usage of a call that an interrupt cut short is an estimate."""
     request_bytes: int = 0
 
 
@@ -130,7 +146,7 @@ class AssistantMessage(Frozen):
     extra: dict[str, Any] = Field(default_factory=dict)
     cut_off: bool = False
     stopping: str = ""
-    """Why the model was told to sum up, if it was."""
+    """Why this ends the turn short of finishing, if it does."""
 
 
 class ApprovalRequested(Frozen):
@@ -189,6 +205,8 @@ class ToolResult(Frozen):
     """The digest of the skill that this loaded."""
     wrote: str | None = None
     """The digest of the revision that this wrote."""
+    waiting: bool = False
+    """It found a process still running, so asking again is no loop."""
 
 
 class ExecRequested(Frozen):
@@ -222,6 +240,62 @@ class ExecResult(Frozen):
 class FileUploaded(Frozen):
     type: Literal["file_uploaded"] = "file_uploaded"
     path: str
+
+
+class RepositoryChosen(Frozen):
+    """The workspace starts as a clone. The command that makes it follows."""
+
+    type: Literal["repository_chosen"] = "repository_chosen"
+    url: str
+    ref: str | None
+
+
+class Forked(Influence):
+    """The workspace starts as a copy of another session's, with all that had influenced that session."""
+
+    type: Literal["forked"] = "forked"
+    session: str
+
+
+class Inherited(Influence):
+    """The model is given words that other sessions wrote, with all that had influenced those."""
+
+    type: Literal["inherited"] = "inherited"
+    through: Literal["schedule", "search"]
+
+
+class CheckpointTaken(Frozen):
+    type: Literal["checkpoint_taken"] = "checkpoint_taken"
+    id: str
+    before: Literal["turn", "rollback"]
+    manifest: str
+    """The digest that covers every entry and byte. Empty for a new workspace."""
+    files: int
+    size: int
+    drops: tuple[str, ...] = ()
+    """The earlier checkpoints that retention gave up for it."""
+
+
+class CheckpointFailed(Frozen):
+    type: Literal["checkpoint_failed"] = "checkpoint_failed"
+    reason: str
+
+
+class RollbackRequested(Frozen):
+    type: Literal["rollback_requested"] = "rollback_requested"
+    id: str
+    checkpoint: str
+    force: bool = False
+
+
+class RolledBack(Frozen):
+    type: Literal["rolled_back"] = "rolled_back"
+    id: str
+    checkpoint: str
+    undo: str | None = None
+    """The checkpoint that was taken first. Rolling back to it reverses this."""
+    error: str | None = None
+    """Why the workspace was not restored, if it was not."""
 
 
 class EgressDecided(Frozen):
@@ -311,6 +385,13 @@ Event = Annotated[
     | ExecStarted
     | ExecResult
     | FileUploaded
+    | RepositoryChosen
+    | Forked
+    | Inherited
+    | CheckpointTaken
+    | CheckpointFailed
+    | RollbackRequested
+    | RolledBack
     | EgressDecided
     | HostGranted
     | YoloChanged

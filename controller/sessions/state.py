@@ -8,6 +8,7 @@ from controller.sessions import events as e
 from controller.sessions.chain import Entry
 from controller.sessions.conversation import Message, Window, position_after
 from controller.sessions.tally import Meter, Tally
+from controller.sessions.undo import Undo
 from controller.sessions.witness import Witness
 from controller.settings.oversight import Budget
 
@@ -49,6 +50,7 @@ class SessionState:
     model: str | None = None
     boot_id: str | None = None
     has_files: bool = False
+    undo: Undo = field(default_factory=Undo)
 
     context: e.ContextFrozen | None = None
     notes: e.WorkspaceNotes | None = None
@@ -71,6 +73,7 @@ class SessionState:
     """Since the user last spoke, as is `answered`."""
     answered: list[ToolCall] = field(default_factory=list)
     calls: list[OpenCall] = field(default_factory=list)
+    calls_in_reply: int = 0
     execs: list[OpenExec] = field(default_factory=list)
     skills_wanted: list[str] = field(default_factory=list)
 
@@ -109,6 +112,7 @@ class SessionState:
             self._follow_work(entry.event)
             self._follow_setting(entry.event)
             self.meter.count(entry.event, entry.at)
+            self.undo.see(entry.event, self.in_turn)
             self.witness.see(entry.seq, entry.event)
             # An interrupt lasts until all that it was aimed at has ended.
             self.interrupted &= self.in_turn or bool(self.execs)
@@ -155,11 +159,11 @@ class SessionState:
                     OpenCall(f"{self.seq}-{n}", c, event.cut_off) for n, c in enumerate(event.calls)
                 ]
                 self.unanswered, self.stopping = bool(event.calls), event.stopping
-                self.model_calls += 1
+                self.model_calls, self.calls_in_reply = self.model_calls + 1, len(event.calls)
             case e.ToolResult():
                 call = self.calls.pop(0).call
                 self.conversation.append(Message(self.seq, event, call))
-                self.answered.append(call)
+                self.answered += [call] * (not event.waiting)
                 self.unreviewed_calls += 1
                 if not self.calls:
                     self.conversation += self._deferred
@@ -185,7 +189,7 @@ class SessionState:
                     self.approved_risks.update(call.asked.kinds)
             case e.SandboxAttached():
                 self.boot_id, self.has_files = event.boot_id, True
-            case e.FileUploaded():
+            case e.FileUploaded() | e.RepositoryChosen() | e.Forked():
                 self.has_files = True
             case e.ToolStarted():
                 self.calls[0].started, self.calls[0].boot_id = True, self.boot_id

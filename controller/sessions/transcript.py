@@ -16,7 +16,8 @@ def transcribe(messages: Iterable[Message]) -> Iterator[str]:
     """Library text is left out, because what was made from a copy would be beyond a recall's reach."""
     for message in messages:
         for line in _lines(message):
-            yield f"[{message.seq}] {shorten(line, MAX_ITEM_CHARS)}"
+            whole = isinstance(message.event, e.UserMessage)
+            yield f"[{message.seq}] {line if whole else shorten(line, MAX_ITEM_CHARS)}"
 
 
 def subject_of(call: ToolCall) -> str:

@@ -4,6 +4,16 @@ from dataclasses import dataclass, field
 
 from controller.sessions import events as e
 
+# The events, other than loads, that add to the context or make a session untrusted.
+INFLUENCES = (
+    "context_frozen",
+    "repository_chosen",
+    "forked",
+    "inherited",
+    "egress_decided",
+    "review_briefed",
+)
+
 
 @dataclass
 class Witness:
@@ -21,6 +31,10 @@ class Witness:
     _yolo: bool = False
     _reviewing: e.Span | None = None
 
+    @property
+    def context(self) -> tuple[str, ...]:
+        return tuple(sorted(self.loaded | self._context))
+
     def testify(self, own: e.Span) -> e.Observed:
         return e.Observed(
             events=self._reviewing or own,
@@ -28,7 +42,7 @@ class Witness:
             models=tuple(sorted(self._models)),
             images=tuple(sorted(self._images)),
             yolo=self._yolo,
-            context=tuple(sorted(self.loaded | self._context)),
+            context=self.context,
             outside=tuple(self.outside),
             untrusted=self.untrusted,
         )
@@ -44,6 +58,14 @@ class Witness:
                 self._images.add(event.image)
             case e.FileUploaded():
                 self.outside.append(f"upload:{seq}")
+            case e.RepositoryChosen():
+                self.outside.append(f"repository:{seq}")
+                self.untrusted = True
+            case e.Forked() | e.Inherited():
+                kind = event.through if isinstance(event, e.Inherited) else "fork"
+                self.outside += [*event.outside, f"{kind}:{seq}"]
+                self.untrusted |= event.untrusted
+                self._context.update(event.context)
             case e.WorkspaceNotes():
                 self.outside.append(f"agents-md:{seq}")
             case e.EgressDecided(allowed=True):

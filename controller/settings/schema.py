@@ -7,6 +7,7 @@ from zoneinfo import available_timezones
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from controller.errors import OperatorError
+from controller.settings.checkpoints import CheckpointSettings
 from controller.settings.curator import CuratorSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
@@ -78,6 +79,8 @@ class SandboxSettings(Section):
     """A sandbox unused for this long is stopped. Its workspace is kept."""
     background_seconds: float = Field(14_400, ge=0)
     """How long after its last use a live background process keeps a sandbox from being stopped."""
+    background_grace_seconds: float = Field(300, ge=0)
+    """How long after its last use such a sandbox keeps its place from a waiting user who has fewer."""
     hold_seconds: float = Field(15, ge=1)
     """How long a dead process goes on holding its sandboxes and its places in the queue."""
     retention_days: float | None = Field(None, gt=0, le=36_500)
@@ -169,6 +172,7 @@ class Settings(Section):
     models: dict[str, ModelSettings] = Field({})
     """More models to offer, by the name that users choose. One with no endpoint or key has `model`'s."""
     sandbox: SandboxSettings = SandboxSettings()
+    checkpoints: CheckpointSettings = CheckpointSettings()
     egress: EgressSettings = EgressSettings()
     agent: AgentSettings = AgentSettings()
     approvals: ApprovalSettings = ApprovalSettings()

@@ -27,6 +27,7 @@ class Worker:
     def __init__(self, service: Service) -> None:
         self._settings = settings = service.settings
         self._resources = service.resources()
+        self._workspaces = service.workspaces
         self._leases = Leases(service.database, service.jobs, service.live, settings.worker.lease_seconds)
         self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads)
         self._stopping = threading.Event()
@@ -54,6 +55,7 @@ class Worker:
         self._every(0.5, self._resources.tunnels.adopt)
         self._every(1, self._resources.schedules.start_due)
         self._every(2, self._resources.search.catch_up)
+        self._every(30, self._workspaces.remove_abandoned)
         self._every(3600, self._curator.tend)
         if self._settings.curator.consolidate:
             merges = Consolidation(self._curator, self._resources.offers, self._resources.budgets)

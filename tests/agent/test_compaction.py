@@ -102,3 +102,22 @@ def test_no_summary_is_made_from_library_text(small):
     [summary, *_] = [request for request in small.model.requests if not request.tool_names]
     assert "skill_view" in summary.prompt
     assert "The secret step." not in summary.prompt
+
+
+def test_many_results_of_one_reply_share_the_room_and_all_reach_the_model(serve):
+    team = serve(model__context_length=32_000)
+    chat = team.admin.session()
+    chat.exec("seq 100000 110000 > f")
+    reads = [call("read_file", path="f", offset=n, limit=9000) for n in range(1, 7)]
+    assert chat.do(sum(reads[1:], reads[0])) == team.model.requests[-1].results
+
+
+def test_the_summariser_reads_all_that_the_user_said(small):
+    chat = small.admin.session()
+    chat.send("word " * 700 + "Never touch main. " + "word " * 700)
+    chat.settle()
+    plan(small, map(wordy, range(10)))
+    chat.do()
+    assert any(
+        "Never touch main." in request.prompt for request in small.model.requests if not request.tool_names
+    )

@@ -13,13 +13,14 @@ def test_a_turn_records_every_message_model_call_tool_call_and_result(any_team):
         "model_call",
         "assistant_message",
         "sandbox_attached",
+        "checkpoint_taken",
         "tool_started",
         "tool_result",
         "model_call",
         "assistant_message",
         "turn_ended",
     ]
-    assert [event["seq"] for event in chat.events()] == list(range(1, 11))
+    assert [event["seq"] for event in chat.events()] == list(range(1, 12))
     assert chat.events("assistant_message")[-1]["text"] == "It said hello."
     assert chat.get()["state"] == "idle"
 
@@ -87,6 +88,20 @@ def test_an_interrupt_ends_a_model_call(team, ana):
     eventually(lambda: team.model.requests)
     ana.ok("POST", f"{chat.path}/interrupt")
     assert chat.outcome() == "interrupted"
+    assert ana.items("/usage")[0]["input_tokens"] > 500
+
+
+def test_a_reply_that_was_cut_off_or_filtered_does_not_count_as_finished(ana):
+    chat = ana.session()
+    for reason in ("length", "content_filter"):
+        chat.do(Answer(text="Well", finish_reason=reason))
+        assert chat.outcome() == "stopped"
+
+
+def test_a_tilde_is_the_home_folder(ana):
+    assert ana.do(call("write_file", path="~/t", content="x"), sh("ls ~/t; ls"))[1].startswith(
+        "/home/agent/t\n["
+    )
 
 
 def test_an_interrupt_of_an_idle_session_does_not_touch_the_next_turn(ana):
@@ -124,7 +139,7 @@ def test_files_are_written_and_read_by_line(ana):
         call("read_file", path="binary"),
     )
     assert results[:4] == [
-        "Wrote 15 bytes to notes/a.txt.",
+        "Wrote 15 bytes to /workspace/notes/a.txt.",
         "1|one\n2|twö\n3|three",
         "2|twö\n[more follows: read on with offset=3]",
         "[there is no line 9]",

@@ -16,6 +16,7 @@ def test_the_same_call_for_ever_draws_a_warning_then_a_stop(ana, command):
 
 def test_a_cycle_and_a_burst_are_stopped_too(ana):
     assert len(ana.do(*[sh("true"), call("nonsense")] * 25)) == 12
+    assert len(ana.do(*[call("process", action="poll", id="nope")] * 50)) == 6
     burst = sum([sh("echo x >> count")] * 19, sh("echo x >> count"))
     chat = ana.session()
     assert len(chat.do(burst)) == 20

@@ -34,7 +34,7 @@ def test_a_patch_returns_its_diff_and_keeps_mode_mark_and_foreign_bytes(ana):
         call("patch", path="f", old_string="x = 1", new_string="x = 2\ny = 3"),
         call("patch", path="f", old_string="x = 1", new_string="z"),
     )
-    assert done == "--- a/f\n+++ b/f\n@@ -1,2 +1,3 @@\n caf?\n-x = 1\n+x = 2\n+y = 3\n"
+    assert done == "--- /workspace/f\n+++ /workspace/f\n@@ -1,2 +1,3 @@\n caf?\n-x = 1\n+x = 2\n+y = 3\n"
     assert "Read the file again" in missing
     assert ana.get(f"{chat.path}/files/f").content == b"\xef\xbb\xbfcaf\xe9\r\nx = 2\r\ny = 3\r\n"
     assert chat.exec("stat -c %a f")["stdout"] == "755\n"

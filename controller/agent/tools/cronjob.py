@@ -1,6 +1,7 @@
 """The user's schedules. Through them the agent gains no right that its session lacks."""
 
 from datetime import datetime
+from functools import reduce
 from typing import Literal
 from zoneinfo import ZoneInfo
 
@@ -8,6 +9,7 @@ from controller.agent.tools.tool import Bench, Outcome, Tool
 from controller.database import Paging
 from controller.errors import Forbidden
 from controller.schedules import Change, Plan, Schedule
+from controller.sessions import events as e
 from controller.text import shorten
 
 PROMPT_CHARS = 200
@@ -37,33 +39,45 @@ class Cronjob(Tool):
     def _act(self, bench: Bench) -> str:
         schedules, actor, may_yolo = bench.resources.schedules, bench.actor, bench.lease.state.yolo
         if self.action == "list":
-            return (
-                "\n".join(map(_describe, schedules.page(actor, Paging()).items)) or "There are no schedules."
-            )
-        name = self.required("name")
+            return _show(bench, *schedules.page(actor, Paging()).items) or "There are no schedules."
+        name, author = self.required("name"), bench.lease.state.observed()
         given = self.model_dump(exclude={"action", "name", "prompt", "schedule"}, exclude_none=True)
         match self.action:
             case "create":
                 plan = Plan(
                     name=name, prompt=self.required("prompt"), schedule=self.required("schedule"), **given
                 )
-                return f"Created {_describe(schedules.create(actor, plan, may_yolo=may_yolo))}"
+                return (
+                    f"Created {_show(bench, schedules.create(actor, plan, may_yolo=may_yolo, author=author))}"
+                )
             case "remove":
                 schedules.remove(actor, name, may_yolo=may_yolo)
                 return f"Removed {name}."
             case "run":
-                return (
-                    f"Started {name} in session {schedules.run(actor, name, may_yolo=may_yolo).session_id}."
-                )
+                run = schedules.run(actor, name, may_yolo=may_yolo, author=author)
+                return f"Started {name} in session {run.session_id}."
             case "update":
                 change = Change(prompt=self.prompt, schedule=self.schedule, **given)
             case _:
                 change = Change(paused=self.action == "pause")
-        return f"Updated {_describe(schedules.change(actor, name, change, may_yolo=may_yolo))}"
+        return (
+            f"Updated {_show(bench, schedules.change(actor, name, change, may_yolo=may_yolo, author=author))}"
+        )
 
 
-def _describe(schedule: Schedule) -> str:
+def _show(bench: Bench, *shown: Schedule) -> str:
+    """Reading a prompt passes on what had influenced its authors, as running it does."""
+    own = bench.lease.state.observed()
+    read = reduce(e.Influence.joined, filter(None, (each.influence for each in shown)), e.Influence())
+    if read.untrusted > own.untrusted or set(read.context) - set(own.context):
+        bench.lease.append(e.Inherited(through="schedule", **dict(read)))
+    return "\n".join(_describe(schedule, own) for schedule in shown)
+
+
+def _describe(schedule: Schedule, author: e.Observed) -> str:
     state = "paused" if schedule.paused else "done"
+    if schedule.awaits_owner(author):
+        state = "paused until the user resumes it, because of untrusted content"
     if schedule.next_run_at:
         moment = datetime.fromtimestamp(schedule.next_run_at / 1000, ZoneInfo(schedule.timezone))
         state = f"next run {moment:%a %Y-%m-%d %H:%M}"

@@ -5,7 +5,7 @@ from itertools import islice
 
 from pydantic import Field
 
-from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.agent.tools.tool import Bench, Outcome, SandboxPath, Tool
 from controller.errors import Invalid
 
 MAX_LINE_BYTES = 4000
@@ -18,7 +18,7 @@ class ReadFile(Tool):
     tool = "read_file"
     sandboxed = True
 
-    path: str
+    path: SandboxPath
     offset: int = Field(1, ge=0, le=1 << 31)
     limit: int = Field(500, ge=1)
 
@@ -49,8 +49,9 @@ class WriteFile(Tool):
 
     tool = "write_file"
     sandboxed = True
+    changes_files = True
 
-    path: str
+    path: SandboxPath
     content: str
 
     def run(self, bench: Bench) -> Outcome:

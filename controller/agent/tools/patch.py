@@ -1,7 +1,7 @@
 """Editing a file in place."""
 
 from controller.agent.tools.replacing import replace_text
-from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.agent.tools.tool import Bench, Outcome, SandboxPath, Tool
 from controller.errors import Invalid, TooLarge
 from controller.text import diff_text
 
@@ -14,8 +14,9 @@ class Patch(Tool):
 
     tool = "patch"
     sandboxed = True
+    changes_files = True
 
-    path: str
+    path: SandboxPath
     old_string: str
     new_string: str
     replace_all: bool = False
@@ -32,4 +33,4 @@ class Patch(Tool):
         after = replace_text(before, self.old_string, self.new_string, everywhere=self.replace_all)
         bench.sandbox.write_file(self.path, [(mark + after).encode(errors="surrogateescape")])
         diff = diff_text(before, after).encode(errors="replace").decode().replace("\r\n", "\n")
-        return Outcome(f"--- a/{self.path}\n+++ b/{self.path}\n{diff}")
+        return Outcome(f"--- {self.path}\n+++ {self.path}\n{diff}")

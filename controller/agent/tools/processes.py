@@ -17,6 +17,7 @@ class Process(Tool):
 
     tool = "process"
     sandboxed = True
+    changes_files = True
 
     action: Literal["list", "poll", "log", "wait", "kill", "write"]
     id: str | None = Field(None, validation_alias=AliasChoices("id", "process_id", "session_id"))
@@ -49,7 +50,7 @@ class Process(Tool):
         lines = [_describe(process), log.text.removesuffix("\n")]
         if log.offset or log.next_offset < process.log_size:
             lines.append(f"[bytes {log.offset} to {log.next_offset} of {process.log_size}; log has more]")
-        return Outcome("\n".join(filter(None, lines)))
+        return Outcome("\n".join(filter(None, lines)), waiting=process.running)
 
 
 def _describe(process: ProcessInfo) -> str:

@@ -39,11 +39,27 @@ def _find(pattern: str, text: str, new: str) -> list[Edit]:
 
 
 def _exact(text: str, old: str, new: str) -> list[Edit]:
-    return _find(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))), text, new)
+    found = _find(r"(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))), text, new)
+    return [edit for edit in found if not _cuts(text, old, *edit[:2])]
 
 
 def _within_line(text: str, old: str, new: str) -> list[Edit]:
-    return [] if "\n" in old else _find(r"[ \t]+".join(map(re.escape, old.split())), text, new.strip(" \t"))
+    if "\n" in old or "\n" in new:
+        return []
+    found = _find(r"[ \t]+".join(map(re.escape, old.split())), text, new.strip(" \t"))
+    return [edit for edit in found if not _cuts_word(text, *edit[:2])]
+
+
+def _cuts(text: str, old: str, start: int, end: int) -> bool:
+    """Whether a match lies inside something else: a deeper indent, or for a phrase a longer word."""
+    if old[0] in " \t" and start and text[start - 1] in " \t":
+        return True
+    return bool(re.search(r"\s", old)) and _cuts_word(text, start, end)
+
+
+def _cuts_word(text: str, start: int, end: int) -> bool:
+    # ASCII only: in scripts that are written without spaces, any two characters may part.
+    return any(at and re.fullmatch(r"\w\w", text[at - 1 : at + 1], re.ASCII) for at in (start, end))
 
 
 def _by_line(text: str, old: str, new: str) -> list[Edit]:

@@ -1,11 +1,12 @@
 """Searching the sandbox's files, with ripgrep where the sandbox has it."""
 
+import re
 import shlex
 from typing import Literal
 
 from pydantic import Field
 
-from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.agent.tools.tool import Bench, Outcome, SandboxPath, Tool
 from controller.errors import Invalid
 from sandbox_image.executor.protocol import WORKSPACE
 
@@ -21,7 +22,7 @@ class SearchFiles(Tool):
 
     pattern: str
     target: Literal["content", "files"] = "content"
-    path: str = "."
+    path: SandboxPath | None = None
     file_glob: str | None = None
     limit: int = Field(50, ge=1, le=1000)
 
@@ -40,14 +41,14 @@ class SearchFiles(Tool):
         )
         if result.timed_out or result.interrupted:
             raise Invalid("The search did not finish. Give a narrower path or file_glob.")
-        lines = [line.removeprefix("./").rstrip("\r") for line in result.stdout.split("\n") if line]
+        lines = [re.sub(r"^(\./)+", "", line).rstrip("\r") for line in result.stdout.split("\n") if line]
         if result.stderr and not lines and "No files were searched" not in result.stderr:
             raise Invalid(f"{result.stderr.strip()[:500]}\nMend the pattern or the path.")
         more = ["[there are more: narrow the search or raise limit]"] * (len(lines) > self.limit)
         return Outcome("\n".join(lines[: self.limit] + more) or "No matches.")
 
     def _commands(self) -> tuple[list[str], list[str]]:
-        path = self.path if self.path.startswith(("/", ".")) else f"./{self.path}"
+        path = re.sub(f"^{WORKSPACE}(?=/|$)", ".", self.path or ".")  # so that results name short paths
         ripgrep = ["rg", "--no-config", "--hidden", "--sort=path"]
         if self.target == "files":
             glob = self.pattern if set(self.pattern) & set("*?[") else f"*{self.pattern}*"

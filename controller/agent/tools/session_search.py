@@ -40,15 +40,22 @@ class SessionSearch(Tool):
         hits = bench.resources.search.find(bench.actor, self.required("query"), Paging(limit + 1)).items
         # The request in hand nearly always has the words, and is never the answer.
         request = max(m.seq for m in state.conversation if isinstance(m.event, e.UserMessage))
-        hits = [hit for hit in hits if (hit.session_id, hit.seq) != (state.session_id, request)]
-        return "\n\n".join(map(_describe, hits[:limit])) or "Nothing found. Try fewer or other words."
+        hits = [hit for hit in hits if (hit.session_id, hit.seq) != (state.session_id, request)][:limit]
+        _inherit(bench, {hit.session_id for hit in hits})
+        return "\n\n".join(map(_describe, hits)) or "Nothing found. Try fewer or other words."
 
     def _read(self, bench: Bench, session_id: str) -> str:
         size = min(MESSAGE_CHARS, bench.max_chars // (2 * REACH + 3))
         messages = bench.resources.search.read(
             bench.actor, session_id, self.seq or 0, reach=REACH, size=size, query=self.query or ""
         )
+        _inherit(bench, {session_id})
         return "\n".join(map(_line, messages)) or "That session has no messages."
+
+
+def _inherit(bench: Bench, quoted: set[str]) -> None:
+    if others := quoted - {bench.lease.session_id}:
+        bench.lease.append(e.Inherited(through="search", **dict(bench.resources.search.influence(others))))
 
 
 def _describe(hit: Hit) -> str:

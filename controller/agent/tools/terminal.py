@@ -21,6 +21,7 @@ class Terminal(Tool):
 
     tool = "terminal"
     sandboxed = True
+    changes_files = True
 
     command: str
     timeout: float = Field(180, gt=0, le=MAX_TIMEOUT)

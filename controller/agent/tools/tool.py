@@ -1,12 +1,13 @@
 """What every tool has in common, and how a model's call becomes one."""
 
+import posixpath
 import threading
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from controller.accounts import Actor
@@ -16,7 +17,7 @@ from controller.library.gate import Author
 from controller.llm import ToolCall
 from controller.sandboxes import Sandbox
 from controller.sessions.lease import Lease
-from sandbox_image.executor.protocol import HOME
+from sandbox_image.executor.protocol import RESULTS, WORKSPACE
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Outcome:
     shows: tuple[str, ...] = ()
     loaded: str | None = None
     wrote: str | None = None
+    waiting: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,14 +51,14 @@ class Bench:
 
     @property
     def max_chars(self) -> int:
-        return self.resources.max_result_chars(self.lease.state.model)
+        return self.resources.max_result_chars(self.lease.state.model, self.lease.state.calls_in_reply)
 
     def within_budget(self, seconds: float) -> float:
         return max(min(seconds, self.resources.budgets.seconds_left(self.actor.id, self.lease.state)), 0.001)
 
     def spill_path(self, suffix: str) -> str:
-        """Where a result that is too long is saved for paging."""
-        return f"{HOME}/.result-{self.key}.{suffix}"
+        """Where a result that is too long is saved for paging. The executor keeps only the newest."""
+        return f"{RESULTS}/{self.key}.{suffix}"
 
     @property
     def author(self) -> Author:
@@ -68,11 +70,20 @@ class Bench:
         )
 
 
+def _absolute(path: str) -> str:
+    return HOME + path[1:] if path == "~" or path.startswith("~/") else posixpath.join(WORKSPACE, path)
+
+
+SandboxPath = Annotated[str, AfterValidator(_absolute)]
+
+
 class Tool(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     tool: ClassVar[str]
     sandboxed: ClassVar[bool] = False
+    changes_files: ClassVar[bool] = False
+    """Whether it may, so that a checkpoint must come first."""
 
     @property
     def repeatable(self) -> bool:

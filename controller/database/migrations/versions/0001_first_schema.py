@@ -90,6 +90,7 @@ def upgrade() -> None:
         sa.Column("skills", sa.JSON(), nullable=False),
         sa.Column("yolo", sa.Boolean(), nullable=False),
         sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("influence", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("next_run_at", sa.BigInteger(), nullable=True),
         sa.Column("created_at", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_schedules_user_id"),
@@ -170,6 +171,16 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["user_id"], ["users.id"], name="fk_uses_user_id"),
         sa.PrimaryKeyConstraint("user_id", "digest", name="pk_uses"),
     )
+    op.create_table(
+        "checkpoint_stores",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("session_id", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_checkpoint_stores_session_id", ondelete="SET NULL"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_checkpoint_stores"),
+    )
+    op.create_index("ix_checkpoint_stores_session_id", "checkpoint_stores", ["session_id"], unique=False)
     op.create_table(
         "events",
         sa.Column("session_id", sa.String(), nullable=False),
@@ -257,3 +268,21 @@ def upgrade() -> None:
     )
     op.create_index("ix_schedule_runs_schedule_id_id", "schedule_runs", ["schedule_id", "id"], unique=False)
     op.create_index("ix_schedule_runs_session_id", "schedule_runs", ["session_id"], unique=False)
+    op.create_table(
+        "unattended_sessions",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("series", sa.String(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["session_id"], ["sessions.id"], name="fk_unattended_sessions_session_id", ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("session_id", name="pk_unattended_sessions"),
+    )
+    op.create_index("ix_unattended_sessions_series", "unattended_sessions", ["series"], unique=False)
+    op.create_table(
+        "checkpoint_blobs",
+        sa.Column("store_id", sa.String(), nullable=False),
+        sa.Column("digest", sa.LargeBinary(), nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.ForeignKeyConstraint(["store_id"], ["checkpoint_stores.id"], name="fk_checkpoint_blobs_store_id"),
+        sa.PrimaryKeyConstraint("store_id", "digest", name="pk_checkpoint_blobs"),
+    )

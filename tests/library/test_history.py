@@ -1,0 +1,54 @@
+from controller.demo.scripted import call
+from tests.support.team import create_skill, skill_text
+
+
+def edit(body):
+    return call("skill_manage", action="edit", name="deploy", content=skill_text("deploy", body))
+
+
+def body_of(person):
+    return person.ok("GET", "/skills/deploy")["files"][0]["text"].splitlines()[-1]
+
+
+def test_a_skill_has_a_history_diffs_and_a_rollback_that_keeps_provenance(any_team):
+    ana = any_team.user("ana")
+    first = ana.session()
+    first.do(create_skill("deploy", "One."))
+    ana.do(edit("Two."), edit("Three."))
+    one, _, three = history = ana.items("/skills/deploy/history")
+    assert [edition["current"] for edition in history] == [False, False, True]
+    assert "-Two.\n+Three.\n" in ana.ok("GET", "/skills/deploy/diff")["diff"]
+    assert "-One.\n+Three.\n" in ana.ok("GET", f"/skills/deploy/diff?old={one['digest']}")["diff"]
+    for path in ("history", f"diff?new={three['digest']}"):
+        assert any_team.admin.get(f"/skills/deploy/{path}").status_code == 404
+    assert any_team.admin.post("/skills/deploy/rollback", json={"digest": one["digest"]}).status_code == 404
+    ana.ok("POST", "/skills/deploy/rollback", digest=one["digest"])
+    assert body_of(ana) == "One."
+    assert ana.ok("GET", "/skills/deploy")["provenance"]["observed"]["events"]["session"] == first.id
+
+
+def test_the_team_goes_back_only_through_a_proposal_and_never_to_what_was_revoked(team, ana):
+    first = team.promote(ana, "deploy", "One.")
+    ana.do(edit("Two."))
+    team.admin.approve(ana.share("deploy"))
+    ana.ok("POST", "/skills/deploy/rollback", digest=first["digest"])
+    assert (body_of(ana), body_of(team.admin)) == ("One.", "Two.")
+    team.admin.approve(ana.share("deploy"))
+    assert body_of(team.admin) == "One."
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no")
+    assert ana.post("/skills/deploy/rollback", json={"digest": first["digest"]}).status_code == 403
+    assert ana.get(f"/skills/deploy/diff?new={first['digest']}").status_code == 404
+
+
+def test_what_sessions_taught_is_undone_one_step_at_a_time(ana):
+    chats = [ana.session() for _ in range(3)]
+    chats[0].do(create_skill("deploy", "One."))
+    chats[1].do(edit("Two."), edit("Two and a half."))
+    chats[2].do(edit("Three."), call("memory", action="add", content="A fact."))
+    assert ana.ok("POST", f"{chats[0].path}/unlearn") == {"undone": 0}
+    assert ana.ok("POST", f"{chats[2].path}/unlearn") == {"undone": 2}
+    assert (body_of(ana), ana.items("/memory")) == ("Two and a half.", [])
+    ana.ok("POST", f"{chats[1].path}/unlearn")
+    assert body_of(ana) == "One."
+    ana.ok("POST", f"{chats[0].path}/unlearn")
+    assert ana.skills() == set()

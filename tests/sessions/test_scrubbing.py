@@ -1,0 +1,28 @@
+import json
+
+from controller.demo.scripted import say
+from tests.support.team import sh
+
+VALUE = 'tok"en-0123456789abcdef'
+
+
+def test_a_stored_secret_is_in_no_event_request_or_export_and_cannot_enter_the_library(team, ana):
+    earlier = ana.session()
+    earlier.send(f"Before it was stored: {VALUE}")
+    earlier.settle()
+    assert "0123456789abcdef" in ana.get(f"{earlier.path}/export").text
+    ana.ok("PUT", "/secrets/forge", host="forge.test", value=VALUE)
+
+    chat, first = ana.session(), len(team.model.requests)
+    ana.put(f"{chat.path}/files/pasted", content=VALUE.encode())
+    chat.send(f"Use {VALUE}")
+    chat.settle()
+    assert (
+        chat.do(sh("cat pasted"), say(f"It is {VALUE}") + sh(f"echo '{VALUE}'"))
+        == ["[REDACTED]\n[exit code 0]"] * 2
+    )
+    assert chat.exec("cat pasted")["stdout"] == "[REDACTED]"
+    seen = [chat.get(), chat.events(), [request.body for request in team.model.requests[first:]]]
+    assert "0123456789abcdef" not in json.dumps(seen) + ana.get(f"{earlier.path}/export").text
+    refused = ana.post("/memory", json={"content": f"The key is {VALUE}"})
+    assert (refused.status_code, "stored secret" in refused.text) == (422, True)
