@@ -54,7 +54,8 @@ class Decisions:
             with self._database.write() as connection:
                 post(connection, self._session_id, decision, *[e.Notice(text=FLOOD)] * last)
             recorded.add(decision)
-        self._jobs.wake(self._session_id, "interactive")
+        if not waiting:  # else a wake-up is on its way, and the sweeper stands behind it
+            self._jobs.wake(self._session_id, "interactive")
 
     def _catch_up(self) -> int:
         """Start afresh if the owner has spoken since, through any worker. Returns the size of the inbox."""

@@ -7,15 +7,16 @@ import secrets
 import socket
 import threading
 import time
-from pathlib import Path
+from contextlib import suppress
 
 import pytest
 
 from controller.egress.authority import Authority
-from controller.sandboxes import choose_backend
+from controller.sandboxes import Sandbox, choose_backend
+from controller.sandboxes.link import SocketStream
 from controller.sandboxes.tunnel import Tunnel
 from controller.settings.schema import SandboxSettings, Settings
-from sandbox_image.executor.protocol import MAX_CONNECTIONS, MIB
+from sandbox_image.executor.protocol import MAX_CONNECTIONS, MIB, VERSION, WINDOW, Frame, Kind, pack
 from tests.sandboxes.driving import LIMITS, run
 from tests.support.sandboxes import remove_sandboxes
 from tests.support.team import eventually
@@ -184,10 +185,33 @@ def test_an_idle_tunnel_has_no_thread_and_sends_nothing(sandbox):
     assert sandbox._link.heard == heard
 
 
-def test_the_authority_is_trusted_beside_the_public_ones(sandbox, tmp_path: Path):
+def test_the_authority_is_trusted_beside_the_public_ones(sandbox, tmp_path):
     hold(sandbox, lambda client: None, Authority(tmp_path / "ca.pem").pem)
     script = """
 import ssl
 names = [str(each['subject']) for each in ssl.create_default_context().get_ca_certs()]
 print(sum('Hermetic sandbox CA' in name for name in names), len(names) > 50)"""
     assert output(sandbox, script) == "1 True"
+
+
+def test_an_executor_that_announces_clients_without_end_gets_a_bounded_number_of_threads():
+    ours, theirs = socket.socketpair()
+    hello = Frame(Kind.REPLY, 0, pack({"version": VERSION, "boot_id": "0" * 32})).encode()
+    threading.Thread(target=lambda: (theirs.recv(MIB), theirs.sendall(hello))).start()
+    go, served = threading.Event(), []
+    with theirs:
+        tunnel = Tunnel(
+            Sandbox(SocketStream(ours), "fake"), lambda _: (served.append(1), go.wait(60)), b"", 60
+        )
+        before = set(threading.enumerate())
+        with suppress(OSError):
+            for count in range(1, 3 * MAX_CONNECTIONS):
+                theirs.sendall(Frame(Kind.DATA, 1).encode())
+                eventually(lambda count=count: len(served) >= min(count, MAX_CONNECTIONS))
+                if count <= MAX_CONNECTIONS:
+                    theirs.recv(MIB)
+        eventually(lambda: not tunnel.held)
+        threads = [each for each in set(threading.enumerate()) - before if each.name == "tunnel"]
+        go.set()
+    assert len(served) >= MAX_CONNECTIONS
+    assert len(threads) <= MAX_CONNECTIONS + WINDOW
