@@ -51,10 +51,10 @@ IDLE_RSS = "Idle sandbox, sum of its processes' RSS"
 
 
 @contextmanager
-def installation(warm_pool: int) -> Iterator[Service]:
+def installation(warm_pool: int, **variables: str) -> Iterator[Service]:
     """On a scratch home. Of the caller's settings it takes only the image."""
     images = ("HERMETIC_SANDBOX__IMAGE", "HERMETIC_SANDBOX__BASE_IMAGE")
-    environ = {name: os.environ.get(name, "") for name in images}
+    environ = {name: os.environ.get(name, "") for name in images} | variables
     environ |= {"HERMETIC_SANDBOX__BACKEND": "docker", "HERMETIC_SANDBOX__WARM_POOL": str(warm_pool)}
     with tempfile.TemporaryDirectory() as home:
         service = Service(load_settings(Path(home), environ), (), partial(print, file=sys.stderr))
