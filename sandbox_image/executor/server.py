@@ -72,6 +72,11 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
     async def busy(channel: Channel, request: Message) -> Message:
         return {"busy": watchdog.busy()}
 
+    async def snapshot(channel: Channel, request: Message) -> Message:
+        from sandbox_image.executor import snapshots  # an idle executor does without it
+
+        return await snapshots.serve(loop, quota, channel, request)
+
     return {
         "hello": hello,
         "busy": busy,
@@ -82,6 +87,7 @@ def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
         "write_file": partial(files.write, quota),
         "read_folder": partial(folders.read, loop),
         "write_folder": partial(folders.write, loop, quota),
+        "snapshot": snapshot,
         "spawn": background.spawn,
         "processes": background.describe_all,
         "process_log": background.log,
