@@ -52,7 +52,7 @@ class Commands:
         else:
             call = self._calls[call_id] = Call(request)
             self._seen.add(call_id)
-            output = Output(request["output_limit"], request["spill"], call.bell)
+            output = Output(request["output_limit"], request["spill"], call.bell, self._quota)
             call.live = output.opening
             self._loop.start(self._execute(call, output, request))
         return await _follow(channel, call, live=request["live"])
@@ -67,6 +67,7 @@ class Commands:
         self._watchdog.free_processes()
         before = self._watchdog.shortages()
         max_file_size = await self._quota.max_file_size()
+        disk = self._quota.reading()
         script, remark = self._shell.script(request["command"], request["workdir"], max_file_size)
         remarks = [remark]
         exit_code, saved = await self._start_and_wait(call, script, output)
@@ -78,7 +79,11 @@ class Commands:
             remarks.append("No shell could be started, so the command did not run.")
         stdout, stderr = output.finish()
         cause = self._watchdog.shortages().cause_since(before)
-        if exit_code and not cause and self._disk_was_full(exit_code, stdout[-4096:] + stderr[-4096:]):
+        # One that succeeded may only have printed a log, so its words alone prove nothing.
+        complained = self._disk_was_full(exit_code, stdout[-4096:] + stderr[-4096:])
+        if not cause and (
+            await self._quota.passed_since(disk, complained=complained) or (exit_code and complained)
+        ):
             cause = "out_of_disk"
         if news := self._watchdog.take_news():
             cause = cause or news[0]

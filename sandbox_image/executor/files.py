@@ -9,6 +9,7 @@ from io import FileIO
 from sandbox_image.executor.connection import Channel
 from sandbox_image.executor.protocol import CHUNK, MAX_TRANSFER, WORKSPACE, Kind, Message
 from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.saved import drop_older
 
 
 def resolve(path: str) -> str:
@@ -85,6 +86,7 @@ async def write(quota: Quota, channel: Channel, request: Message) -> Message:
             os.fchmod(file.fileno(), mode)
         os.makedirs(os.path.dirname(path), exist_ok=True)
         os.replace(draft, path)
+        drop_older(quota, path)
     finally:
         with suppress(OSError):
             os.unlink(draft)

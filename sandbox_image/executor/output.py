@@ -6,7 +6,9 @@ from io import FileIO
 
 from sandbox_image.executor.files import open_regular, resolve
 from sandbox_image.executor.loop import Bell
-from sandbox_image.executor.protocol import MAX_LIVE, MAX_SPILL
+from sandbox_image.executor.protocol import MAX_LIVE
+from sandbox_image.executor.quota import Quota
+from sandbox_image.executor.saved import drop_older, max_saved
 
 
 class Excerpt:
@@ -37,12 +39,14 @@ class Excerpt:
 
 
 class Output:
-    def __init__(self, limit: int, spill: str | None, bell: Bell) -> None:
+    def __init__(self, limit: int, spill: str | None, bell: Bell, quota: Quota) -> None:
         self.stdout = Excerpt(limit)
         self.stderr = Excerpt(limit)
         self.opening = bytearray()
         """Both streams as they came, from the start: for those who watch, and for the spill."""
         self._bell = bell
+        self._quota = quota
+        self._room = 0
         self._spill_path = spill
         self._spill: FileIO | None = None
         self._spilled = 0
@@ -63,16 +67,16 @@ class Output:
             self._start_spill(resolve(self._spill_path))
 
     def _start_spill(self, path: str) -> None:
-        self._spill_path = None
+        self._spill_path, self._room = None, max_saved(self._quota)
         with suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             self._spill = open_regular(path, "wb")
             self._save(bytes(self.opening))
 
     def _save(self, data: bytes) -> None:
-        if self._spill and self._spilled < MAX_SPILL:
+        if self._spill and self._spilled < self._room:
             try:
-                self._spilled += self._spill.write(data[: MAX_SPILL - self._spilled])
+                self._spilled += self._spill.write(data[: self._room - self._spilled])
             except OSError:
                 self._spill.close()
                 self._spill = None
@@ -80,6 +84,8 @@ class Output:
     def finish(self) -> tuple[bytes, bytes]:
         if self._spill:
             self._spill.close()
+        if self._note_path and self.truncated:
+            drop_older(self._quota, self._note_path)
         note = ""
         if self._spilled:
             whole = self._spilled == self.stdout.size + self.stderr.size

@@ -15,6 +15,7 @@ VERSION = 1
 
 WORKSPACE = "/workspace"
 HOME = "/home/agent"
+RESULTS = f"{HOME}/.results"
 INSTALLED_AT = "/opt/hermetic"
 USER_ID = 65532
 CONNECTOR_ID = 65534

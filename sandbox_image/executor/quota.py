@@ -4,17 +4,27 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from sandbox_image.executor.loop import pause
 from sandbox_image.executor.protocol import HOME, MAX_TRANSFER, MIB, WORKSPACE
 
 ENTRIES_PER_TURN = 500
+CHEAP_SECONDS = 0.0005
+
+
+class Reading(NamedTuple):
+    used: int
+    free: int
+    """On the file system, which others share."""
 
 
 class Quota:
     def __init__(self, limit: int | None) -> None:
         self.limit = limit
         self.used = 0
+        self.reported = 0
+        """Usage that a result has named already, so that the next command is not ended for it."""
         self.uploads = 0
         self.seconds_to_measure = 0.0
 
@@ -27,6 +37,23 @@ class Quota:
         if self.exceeded:
             await self.measure()
         return MIB if self.exceeded else self.limit
+
+    def reading(self) -> Reading:
+        disk = os.statvfs(WORKSPACE)
+        return Reading(self.used, disk.f_bfree * disk.f_frsize)
+
+    async def passed_since(self, before: Reading, *, complained: bool) -> bool:
+        """Whether a command ran past the quota. A large workspace is measured only on a sign that it did."""
+        if self.limit is None:
+            return False
+        written = before.free - self.reading().free
+        near = self.used + 2 * max(written, 0) >= self.limit
+        if not (complained or near or self.seconds_to_measure < CHEAP_SECONDS):
+            return False
+        await self.measure()
+        if passed := self.used >= self.limit and (complained or self.used > before.used):
+            self.reported = self.used
+        return passed
 
     async def room(self) -> int:
         """The bytes that an upload may add."""
@@ -62,5 +89,5 @@ class Quota:
                     entries += 1
                     if entries % ENTRIES_PER_TURN == 0:
                         await pause(timeout=0)
-        self.used = used
+        self.used, self.reported = used, min(used, self.reported)
         self.seconds_to_measure = time.monotonic() - started

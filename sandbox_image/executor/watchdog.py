@@ -94,7 +94,7 @@ class Watchdog:
         await self._quota.measure()
         if self._quota.uploads:  # one holds its own limit, and may briefly have two copies of a file
             return
-        if self._quota.used > max(limit, before) and kill_trees(
+        if self._quota.used > max(limit, before, self._quota.reported) and kill_trees(
             lambda each: not self._shell.is_spare(each.session)
         ):
             self._overruns += 1

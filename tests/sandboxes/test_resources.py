@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from controller.sandboxes import FileError, Limits, observe
-from sandbox_image.executor.protocol import MIB
+from sandbox_image.executor.protocol import MIB, RESULTS
 from tests.sandboxes.driving import LIMITS, call_id, content, eventually, run
 
 TIGHT = Limits(memory_mb=96, cpus=0.5, processes=48)
@@ -77,6 +77,27 @@ def test_a_workspace_that_grows_past_the_quota_is_stopped_and_can_be_tidied(smal
     assert "quota of 8 MiB" in result.stderr
     assert run(small, "sleep 0.6; rm ~/*").exit_code == 0
     assert run(small, "head -c 4M /dev/zero > fits").exit_code == 0
+
+
+def test_a_command_that_passes_the_quota_is_named_even_if_it_succeeds(small):
+    assert run(small, "head -c 30M /dev/zero > big; true").cause == "out_of_disk"
+    assert run(small, "rm big; echo 'No space left on device'").cause is None
+    assert run(small, "head -c 5M /dev/zero > a; cp a b; true").cause == "out_of_disk"
+    assert run(small, "head -c 2M /dev/zero > c; true").cause == "out_of_disk"
+    assert run(small, "sleep 0.6; rm -f a b c").cause is None
+
+
+def test_saved_results_stay_within_a_small_part_of_the_quota(small):
+    for number in range(20):
+        result = run(small, "seq 300000", output_limit=100, spill=f"{RESULTS}/{number}")
+        assert (result.cause, f"{RESULTS}/{number}" in result.stdout) == (None, True)
+    assert run(small, f"ls {RESULTS} | wc -l; cat {RESULTS}/19 | wc -c").stdout.split() == [
+        "2",
+        str(MIB // 2),
+    ]
+    for number in range(25):
+        small.write_file(f"{RESULTS}/{number}.txt", [b"x"])
+    assert run(small, f"ls {RESULTS} | wc -l; cat {RESULTS}/24.txt").stdout == "20\nx"
 
 
 def test_the_quota_holds_for_background_processes(small):
