@@ -47,11 +47,36 @@ _WORDS = "|".join(word.replace("_?", "[_-]?") for word in keyword.DENYLIST if wo
 _NAME = rf"(?:(?:{_WORDS}|passphrase|access[_-]?key)(?:[_-]?(?:key|base|hash))?|token|_pass|_pwd)"
 _VALUE = r"""(?P<secret>(?<=")(?:\\.|[^"\\\n])+|(?<=')[^'\n]+|(?<!["'])(?![=${(\[])[^\s"']*[^\s"',;)\\])"""
 _URL_PASSWORD = r"://[^\s:/]{0,200}:(?P<secret>[^\s/]{1,500})@"
+_BASE64 = "[A-Za-z0-9+/]"
+_RUN_START = rf"(?:(?<=\\n)|(?<!{_BASE64})(?<!\\))"
+_LINE_END = r"[ \t]{0,20}(?:\r?\n|(?:\\r)?\\n)"
+# As wide as a key's lines are. Digests in hex and most paths lack one of the three kinds of character.
+_KEY_LINE = (
+    "".join(f"(?={_BASE64}{{0,79}}[{kind}])" for kind in ("A-Z", "a-z", "0-9"))
+    + rf"""{_BASE64}{{60,80}}+={{0,2}}(?={_LINE_END}|["']|\Z)"""
+)
+# Short flags mean a password only to some programs.
+_PASSWORD_FLAGS = {
+    "mysql|mariadb": "-p",
+    "sshpass|mongo|(?:docker|podman) login": "-p ?",
+    "redis-cli": "(?:-a|--pass) ",
+}
+
+
+def _argument(programs: str, flag: str) -> str:
+    """The search for the flag ends at the program's next mention, so no text is searched twice."""
+    return rf"\b(?:{programs})(?:(?!\b(?:{programs}))(?>\\\n|[^\n]))*?\s{flag}"
+
+
 # What detect-secrets lacks, or finds only the start of. Without a group `secret`, the whole match goes.
 _PATTERNS = (
     # A key that was cut short has no last line.
     r"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
     r"(?:(?s:(?:(?!-----).)*+)-----END [A-Z0-9 ]{1,50}-----|(?:[\s\\n]*+[A-Za-z0-9+/=]{16,})*)",
+    # Part of a key may have neither, and each line may follow a number or a file's name.
+    _RUN_START + _KEY_LINE,
+    rf"{_RUN_START}{_BASE64}{{16,59}}+(?={_LINE_END}{_KEY_LINE})",
+    rf"{_RUN_START}{_BASE64}{{1,80}}+={{0,2}}(?={_LINE_END}.{{0,200}}?-----END [A-Z0-9 ]{{0,30}}PRIVATE KEY)",
     r"(?<![\w-])(?:sk-|hmt_|github_pat_|sk_test_|xapp-|AIza)[\w-]{20,}",
     r"(?<![\w-])(?:hf_|npm_|gsk_|xai-)[A-Za-z0-9]{30,}",
     r"(?<![\w-])eyJ[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*",
@@ -59,6 +84,15 @@ _PATTERNS = (
     _URL_PASSWORD,
     rf"""(?i){_NAME}\\?["']?\]?[ \t]{{0,20}}(?::=|=>|[:=])[ \t]{{0,20}}(?:\\?["'])?{_VALUE}""",
     rf"""(?i)--[a-z-]{{0,20}}{_NAME} (?!-)["']?{_VALUE}""",
+    *(rf"""{_argument(*each)}(?:\\?["'])?{_VALUE}""" for each in _PASSWORD_FLAGS.items()),
+    *(
+        _argument("curl", flag) + login
+        for flag in ("(?:-[a-zA-Z]{0,9}?u ?|--user[ =])", "(?:-U ?|--proxy-user[ =])")
+        for login in (
+            r"""[^\s:"']{0,200}+:["']?""" + _VALUE,
+            r"""\\?(["'])[^\s:"']{0,200}+:(?P<secret>(?!\$)(?:(?!\\?\1).){1,500})""",
+        )
+    ),
 )
 
 

@@ -31,6 +31,15 @@ BEGIN, END = "-----BEGIN RSA PRIV" + "ATE KEY-----", "-----END RSA PRIV" + "ATE 
         ("secret = '{}'", "two words"),
         ("  password: {}\n  user: me", "hunter2"),
         ("mysql --password {} app", "hunter2"),
+        ("curl -s -u bob:{} https://x.test", "hunter2"),
+        ("curl 'https://x.test?a&b' \\\n  -fsSubob:{}", "hunter2"),
+        ("curl --user 'bob:{}' x", "two words"),
+        ('curl -U \\"bob:{}\\" x', "two words"),
+        ("curl -u a:{0} --proxy-user=b:{0}", "hunter2"),
+        ("mysql -uroot -p{} app", "hunter2"),
+        ("mysqldump -p'{}' app", "two words"),
+        ("sshpass -p {} ssh host", "hunter2"),
+        ("redis-cli -a {} ping", "hunter2"),
         ("-H 'Authorization: Bearer {}'", BODY),
     ],
 )
@@ -38,12 +47,22 @@ def test_only_the_secret_is_removed(template, secret):
     assert Redactor().text(template.format(secret)) == template.format("[REDACTED]")
 
 
+@pytest.mark.parametrize(
+    "form", ["{line}\n", "{n}|{line}\n", "id_rsa:{n}:{line}\r\n", "+{line}\n", "{line}\\n"]
+)
+@pytest.mark.parametrize("part", [slice(1, None), slice(3), slice(2, 3), slice(3, None)])
+def test_any_part_of_a_private_key_is_removed(form, part):
+    lines = [BEGIN, (BODY * 2)[:64], (BODY * 2)[:70], "Zz9w==", END][part]
+    clean = Redactor().text("".join(form.format(n=n, line=line) for n, line in enumerate(lines)))
+    assert BODY[:8] not in clean
+    assert "Zz9w" not in clean
+
+
 def test_ordinary_text_is_left_alone():
     text = (
         "PWD=/workspace max_tokens=100 TOKEN=$TOKEN if password == other: task-runner-with-a-long-name "
         'https://example.com:8080/a@b git@host:me/app password = "" The password is in the vault. '
-        + "ab12"
-        * 10
+        'docker run -u 1000:1000 x\nmysql -p app\nmkdir -pv a\ncurl -u "bob:$PW" x\n' + "ab12" * 16
     )
     assert Redactor().text(text) == text
 
@@ -79,6 +98,11 @@ def test_repetitive_text_is_quick():
         "aws",
         "xoxb-1-",
         "sk-",
+        "curl ",
+        "curl -u ",
+        "mysql \\\n",
+        "a\\n",
+        "aB1",
     ):
         Redactor().text(piece * (200_000 // len(piece)))
     assert time.process_time() - started < 20
