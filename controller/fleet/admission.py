@@ -13,12 +13,13 @@ from controller.errors import Conflict, NotFound, OperatorError
 from controller.fleet.connections import SHUTTING_DOWN
 from controller.fleet.fairness import Caps, Enter, Verdict, Wait, has_room
 from controller.fleet.holds import Hold, Holds
-from controller.fleet.line import find_waiter, read_line
+from controller.fleet.line import Line, find_waiter, read_line
 from controller.fleet.pool import Pool
 from controller.fleet.profiles import limits_of
 from controller.fleet.roster import Record
 from controller.fleet.stops import Stops
 from controller.fleet.tables import LOCK, sandboxes
+from controller.fleet.unattended import DISPOSABLE, note_use
 from controller.ids import new_id
 from controller.sandboxes import Limits
 from controller.sessions.tables import sessions
@@ -31,6 +32,7 @@ STILL_STOPPING = Wait("Waiting for this session's sandbox to finish stopping, so
 
 _session = (
     select(sessions.c.user_id, sessions.c.profile, sessions.c.expires_at, sandboxes.c.id, sandboxes.c.state)
+    .add_columns(DISPOSABLE.label("disposable"))
     .outerjoin_from(sessions, sandboxes)
     .where(sessions.c.id == bindparam("session"))
     .with_for_update(of=sessions, key_share=True)  # so that it is not deleted under us
@@ -40,6 +42,11 @@ _session = (
 class Admitted(NamedTuple):
     sandbox_id: str
     limits: Limits
+
+
+class Yielding(NamedTuple):
+    record: Record
+    by_force: bool
 
 
 class Admission:
@@ -68,8 +75,8 @@ class Admission:
     ) -> Admitted:
         began = now()
         while not isinstance(outcome := self._attempt(hold, in_line=True), Admitted):
-            if isinstance(outcome, Record):
-                self._stops.stop_unless_busy(outcome)
+            if isinstance(outcome, Yielding):
+                (self._stops.stop if outcome.by_force else self._stops.stop_unless_busy)(outcome.record)
                 continue
             verdict: Verdict | None = outcome
             while isinstance(verdict, Wait):
@@ -95,17 +102,19 @@ class Admission:
         verdict = self._recent_verdict(session_id)
         return verdict.reason if isinstance(verdict, Wait) else None
 
+    def _line(self, connection: Connection) -> Line:
+        return read_line(connection, self._settings.background_grace_seconds)
+
     def _recent_verdict(self, session_id: str) -> Verdict | None:
         """One reading serves all the waiters of this process. It is a hint: `_attempt` decides."""
         with self._deciding:
             if time.monotonic() - self._decided_at >= POLL_SECONDS:
                 with self._database.read() as connection:
-                    self._verdicts = read_line(connection).verdicts(connection, self._caps)
+                    self._verdicts = self._line(connection).verdicts(connection, self._caps)
                 self._decided_at = time.monotonic()
             return self._verdicts.get(session_id)
 
-    def _attempt(self, hold: Hold, *, in_line: bool) -> Admitted | Record | Wait | None:
-        """A record is of the sandbox that has to yield first."""
+    def _attempt(self, hold: Hold, *, in_line: bool) -> Admitted | Yielding | Wait | None:
         if self._closed.is_set():
             raise OperatorError(SHUTTING_DOWN)
         with self._database.write(lock=LOCK) as connection:
@@ -115,7 +124,9 @@ class Admission:
             if session.expires_at:  # a download is use, though it adds no event
                 change = update(sessions).where(sessions.c.id == hold.subject)
                 connection.execute(change.values(expires_at=None))
-            line = None if session.state == "running" else read_line(connection)
+            if session.disposable and in_line:
+                note_use(connection, hold.subject)
+            line = None if session.state == "running" else self._line(connection)
             room = line is None or has_room(self._caps, [*line.places, *line.waiters], session.user_id)
             if not in_line and (not room or session.state == "stopping"):
                 return None
@@ -123,10 +134,10 @@ class Admission:
             if session.state == "stopping":
                 return STILL_STOPPING
             if not room:
-                line = read_line(connection)
+                line = self._line(connection)
                 match line.verdicts(connection, self._caps).get(hold.subject):
-                    case Enter(replacing=str(sandbox_id)):
-                        return line.placed[sandbox_id]
+                    case Enter(replacing=str(sandbox_id), by_force=by_force):
+                        return Yielding(line.placed[sandbox_id], by_force)
                     case Enter():
                         pass
                     case refusal:

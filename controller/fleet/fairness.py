@@ -3,7 +3,9 @@
 1. No user has more than `per_user` places, and all together have no more than `total`.
 2. The user with the fewest places in use goes first. Among equals, it is whoever has gone longest unserved.
 3. One user's sessions go in the order that they came.
-4. An idle place yields to a waiter, the least recently used first. A place in use never does.
+4. An idle place yields to a waiter, a finished run's first, then the least recently used.
+5. Failing that, a lingering place yields to a user who has fewer. A place in use never does.
+6. A scheduled run waits for another run's place, if there is one, rather than take a person's.
 """
 
 from collections import Counter, defaultdict, deque
@@ -22,18 +24,24 @@ class Place(NamedTuple):
     user_id: str
     idle: bool
     used_at: int
+    lingering: bool = False
+    """If it is not idle, that is only for a background process whose grace is over."""
+    disposable: bool = False
 
 
 class Waiter(NamedTuple):
     session_id: str
     user_id: str
     since: int
+    disposable: bool = False
 
 
 @dataclass(frozen=True)
 class Enter:
     replacing: str | None = None
-    """The idle sandbox that must be stopped first."""
+    """The sandbox that must be stopped first."""
+    by_force: bool = False
+    """Whether its background processes end with it."""
 
 
 @dataclass(frozen=True)
@@ -56,28 +64,42 @@ def decide(
     lines: dict[str, deque[Waiter]] = defaultdict(deque)
     for waiter in sorted(waiters, key=lambda waiter: (waiter.since, waiter.session_id)):
         lines[waiter.user_id].append(waiter)
-    idle = sorted((place for place in places if place.idle), key=lambda p: (p.used_at, p.sandbox_id))
+    spare = [place for place in places if place.idle or place.lingering]
     taken = Counter(place.user_id for place in places)
     in_use = Counter(place.user_id for place in places if not place.idle)
+    runs = {place.user_id for place in places if place.disposable and place not in spare}
     verdicts: dict[str, Verdict] = {}
     while lines:
         user = min(lines, key=lambda u: (in_use[u], max(lines[u][0].since, served_at.get(u, 0)), u))
+        waiter = lines[user].popleft()
         at_own_cap = taken[user] >= caps.per_user
-        yielding = None
+        verdict: Verdict = Enter()
         if at_own_cap or taken.total() >= caps.total:
-            yielding = next((place for place in idle if place.user_id == user or not at_own_cap), None)
-            if yielding is None:
-                wait = Wait(_reason(caps, at_own_cap))
-                verdicts |= {waiter.session_id: wait for waiter in lines.pop(user)}
-                continue
-            idle.remove(yielding)
-            taken[yielding.user_id] -= 1
-        verdicts[lines[user].popleft().session_id] = Enter(yielding.sandbox_id if yielding else None)
-        taken[user] += 1
-        in_use[user] += 1
+            yielding = _yielding(spare, taken, user, at_own_cap)
+            can_follow_a_run = waiter.disposable and (user in runs if at_own_cap else bool(runs))
+            if yielding is None or (can_follow_a_run and not yielding.disposable):
+                verdict = Wait(_reason(caps, at_own_cap))
+            else:
+                verdict = Enter(yielding.sandbox_id, by_force=not yielding.idle)
+                spare.remove(yielding)
+                taken[yielding.user_id] -= 1
+                in_use[yielding.user_id] -= not yielding.idle
+        verdicts[waiter.session_id] = verdict
+        if isinstance(verdict, Enter):
+            taken[user] += 1
+            in_use[user] += 1
+            if waiter.disposable:
+                runs.add(user)
         if not lines[user]:
             del lines[user]
     return verdicts
+
+
+def _yielding(spare: Sequence[Place], taken: Counter[str], user: str, at_own_cap: bool) -> Place | None:
+    if idle := [place for place in spare if place.idle and (place.user_id == user or not at_own_cap)]:
+        return min(idle, key=lambda p: (not p.disposable, p.used_at, p.sandbox_id))
+    richer = [place for place in spare if taken[place.user_id] > taken[user] and not at_own_cap]
+    return min(richer, key=lambda p: (-taken[p.user_id], p.used_at, p.sandbox_id), default=None)
 
 
 def _reason(caps: Caps, at_own_cap: bool) -> str:

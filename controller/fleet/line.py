@@ -4,14 +4,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from controller.clock import now
+from controller.clock import SECOND, now
 from controller.fleet.fairness import Caps, Place, Verdict, Waiter, decide
 from controller.fleet.roster import Record, read_roster
 from controller.fleet.tables import holds, sandboxes
+from controller.fleet.unattended import DISPOSABLE
 from controller.sessions.tables import sessions
 
 _waiters = (
-    select(sessions.c.id, sessions.c.user_id, func.min(holds.c.since))
+    select(sessions.c.id, sessions.c.user_id, func.min(holds.c.since), DISPOSABLE)
     .join_from(holds, sessions, holds.c.subject == sessions.c.id)
     .outerjoin(sandboxes, sandboxes.c.session_id == sessions.c.id)
     .where(holds.c.until > bindparam("now"), sandboxes.c.state.is_distinct_from("running"))
@@ -38,14 +39,15 @@ class Line:
         return decide(caps, self.places, self.waiters, served_at)
 
 
-def read_line(connection: Connection) -> Line:
+def read_line(connection: Connection, grace_seconds: float) -> Line:
     at = now()
     placed = {record.id: record for record in read_roster(connection) if record.has_place}
-    return Line(
-        placed,
-        [Place(record.id, record.user_id, record.idle(at), record.used_at) for record in placed.values()],
-        [Waiter(*row) for row in connection.execute(_waiters, {"now": at})],
-    )
+    graced = at - grace_seconds * SECOND
+    places = [
+        Place(each.id, each.user_id, each.idle(at), each.used_at, each.at_rest(graced), each.disposable)
+        for each in placed.values()
+    ]
+    return Line(placed, places, [Waiter(*row) for row in connection.execute(_waiters, {"now": at})])
 
 
 def find_waiter(connection: Connection, session_id: str) -> Waiter | None:

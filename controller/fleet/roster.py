@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, case, exists, func,
 
 from controller.clock import MINUTE, SECOND, now
 from controller.fleet.tables import holds, sandboxes
+from controller.fleet.unattended import DISPOSABLE
 from controller.sessions.tables import sessions
 
 State = Literal["warming", "warm", "running", "stopping", "stopped"]
@@ -33,6 +34,7 @@ class Record(NamedTuple):
     held: bool
     has_work: bool
     lease_until: int
+    disposable: bool
 
     @property
     def has_place(self) -> bool:
@@ -41,6 +43,10 @@ class Record(NamedTuple):
     @property
     def abandoned(self) -> bool:
         return self.session_id is None and self.state not in POOLED
+
+    def at_rest(self, since: float) -> bool:
+        """Whether nothing but a background process can have needed it since then."""
+        return self.has_place and not (self.held or self.has_work) and self.used_at <= since
 
     def idle(self, at: int) -> bool:
         """A turn keeps its sandbox while the model thinks, and while it passes between workers."""
@@ -56,6 +62,7 @@ _records = select(
     _held,
     sessions.c.woken_at.is_not(None),
     func.coalesce(sessions.c.lease_until, 0),
+    DISPOSABLE,
 ).outerjoin_from(sandboxes, sessions)
 _current = _records.where(
     sandboxes.c.state.in_((*POOLED, "running", "stopping")) | sandboxes.c.session_id.is_(None)

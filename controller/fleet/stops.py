@@ -14,6 +14,7 @@ from controller.fleet.errands import Errands
 from controller.fleet.holds import Holds
 from controller.fleet.roster import Record, seize, unchanged
 from controller.fleet.tables import LOCK, sandboxes
+from controller.fleet.unattended import abandon_earlier
 from controller.sandboxes import Backend, SandboxLost
 from controller.settings.schema import SandboxSettings
 
@@ -36,13 +37,14 @@ class Stops:
             if not record.held:  # whoever began it died, or failed
                 self.stop(record)
         cutoff = now() - self.settings.idle_seconds * SECOND
+        finished = [record for record in roster if record.disposable and record.at_rest(now())]
         due = [record for record in roster if record.idle(now()) and record.used_at < cutoff]
-        due.sort(key=lambda record: record.busy_at)
+        due = sorted({*finished, *due}, key=lambda record: record.busy_at)
         for record in due[: max(STOPS_AT_ONCE - len(stopping), 0)]:
             self.stop_unless_busy(record)
 
     def stop_unless_busy(self, record: Record) -> None:
-        overdue = now() - record.used_at > self.settings.background_seconds * SECOND
+        overdue = record.disposable or now() - record.used_at > self.settings.background_seconds * SECOND
         # With work open, what runs may be a command whose worker died. Its own timeout will end it.
         if (record.has_work or not overdue) and self._busy(record):
             with self.database.write(lock=LOCK) as connection:
@@ -58,16 +60,18 @@ class Stops:
                 if not seize(connection, record):
                     return
                 self.holds.record(connection, hold)
-            self.errands.start("stop a sandbox", partial(self._finish, record.id, holding.pop_all()))
+            self.errands.start("stop a sandbox", partial(self._finish, record, holding.pop_all()))
 
     def _busy(self, record: Record) -> bool:
         with suppress(SandboxLost):
             return self.connections.connect(record.id).busy()
         return False
 
-    def _finish(self, sandbox_id: str, holding: ExitStack) -> None:
+    def _finish(self, record: Record, holding: ExitStack) -> None:
         with holding:
-            self.backend.stop(sandbox_id)
-            change = update(sandboxes).where(sandboxes.c.id == sandbox_id, sandboxes.c.state == "stopping")
+            self.backend.stop(record.id)
+            change = update(sandboxes).where(sandboxes.c.id == record.id, sandboxes.c.state == "stopping")
             with self.database.write(lock=LOCK) as connection:
                 connection.execute(change.values(state="stopped"))
+                if record.disposable and record.session_id:
+                    abandon_earlier(connection, record.session_id)

@@ -21,6 +21,14 @@ sandboxes = Table(
     Column("tunnel_until", BigInteger),
 )
 
+unattended = Table(
+    "unattended_sessions",
+    metadata,
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), primary_key=True),
+    # The same for all the runs of one schedule.
+    Column("series", String, nullable=False, index=True),
+)
+
 holds = Table(
     "holds",
     metadata,

@@ -123,6 +123,10 @@ class ResetSettings(Section):
 class SkillSettings(Section):
     creation_nudge_interval: int = Field(15, ge=0)
     """Tool calls between background reviews. 0 turns that off."""
+    bundled: bool = True
+    """Whether the team has the skills that come with Hermetic."""
+    external_dirs: tuple[Path, ...] = ()
+    """Folders of skills for the whole team, read at each start. A relative path starts at the home folder."""
     index_chars: int = Field(6000, ge=0)
     """Room for the index of skills in the system prompt."""
     offer_fixes: bool = True

@@ -63,6 +63,15 @@ def test_a_background_process_does_not_yield(serve):
     assert results(waiter) == SERVED
 
 
+def test_past_its_grace_a_background_process_yields_to_a_user_who_has_fewer(serve):
+    team = serve(sandbox__max_total=1, sandbox__background_grace_seconds=0.2)
+    server = team.user("ana").session()
+    server.exec("sleep 600 &")
+    assert team.user("ben").do(sh("echo served")) == SERVED
+    assert server.exec("pgrep sleep")["stdout"] == ""
+    assert "restarted" in server.events("notice")[0]["text"]
+
+
 def test_a_use_in_another_process_does_not_yield(stores, serve, installation):
     ana = serve(stores, sandbox__max_total=1).user("ana")
     other = installation(stores, sandbox__max_total=1).fleet

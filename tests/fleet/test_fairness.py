@@ -77,3 +77,26 @@ def test_the_least_recently_used_yields_and_the_reason_names_the_limit():
     assert (verdicts["a"], verdicts["c"]) == (Enter("old"), Enter("new"))
     assert "limit of 1 for one user" in verdicts["b"].reason
     assert verdicts["d"] == Wait("Waiting for a sandbox: the service is at its limit of 3. Users take turns.")
+
+
+def test_a_lingering_place_yields_last_and_only_to_a_user_who_has_fewer():
+    places = [
+        Place(f"{user}{n}", user, False, n, lingering=True) for n, user in enumerate(["ben", "ana", "ana"])
+    ]
+
+    def verdict(user, *more):
+        return decide(Caps(3, 3 + len(more)), [*places, *more], [Waiter("w", user, 9)], {})["w"]
+
+    assert verdict("cy") == verdict("ben") == Enter("ana1", by_force=True)
+    assert isinstance(verdict("ana"), Wait)
+    assert verdict("cy", Place("idle", "di", True, 8)) == Enter("idle")
+
+
+def test_a_run_takes_a_persons_place_only_if_it_can_follow_no_other_run():
+    own, caps = Place("own", "ana", True, 1), Caps(2, 9)
+    run, person = Waiter("run", "ana", 5, disposable=True), Waiter("person", "ana", 6)
+    finished, going = (Place("last", "ana", idle, 2, disposable=True) for idle in (True, False))
+    assert decide(caps, [own, finished], [run], {}) == {"run": Enter("last")}
+    verdicts = decide(caps, [own, going], [run, person], {})
+    assert (type(verdicts["run"]), verdicts["person"]) == (Wait, Enter("own"))
+    assert decide(Caps(1, 9), [own], [run], {}) == {"run": Enter("own")}
