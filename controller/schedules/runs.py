@@ -7,6 +7,7 @@ from sqlalchemy import Connection, Select, exists, insert, select, update
 
 from controller.clock import now
 from controller.errors import Unverified
+from controller.fleet.unattended import mark_unattended
 from controller.ids import new_id
 from controller.schedules.schedule import Schedule
 from controller.schedules.tables import runs, schedules
@@ -42,6 +43,9 @@ _turn_end = select(events.c.seq).where(
 def start_run(connection: Connection, schedule: Schedule, *, by_hand: bool) -> Run:
     """The caller wakes its session after the transaction commits."""
     session_id = add_session(connection, new_id(), schedule.user_id, title=schedule.name, yolo=schedule.yolo)
+    mark_unattended(connection, session_id, schedule.id)
+    if schedule.influence:
+        post(connection, session_id, e.Inherited(through="schedule", **dict(schedule.influence)))
     skills = [e.SkillRequested(name=name) for name in schedule.skills]
     request = e.UserMessage(id=new_id(), text=schedule.prompt)
     post(connection, session_id, e.Unattended(schedule=schedule.name), *skills, request)

@@ -4,13 +4,16 @@ import re
 
 from pydantic import BaseModel, ConfigDict
 
+from controller.clock import DAY
 from controller.errors import Invalid, TooLarge
 from controller.schedules.timing import next_run, settled
+from controller.sessions.events import Influence, Observed
 
 MAX_PROMPT_CHARS = 20_000
 MAX_NAME_CHARS = 80
 MAX_TIMING_CHARS = 200
 MAX_SKILLS = 10
+MAX_YEARS_AHEAD = 100
 
 
 class Plan(BaseModel):
@@ -44,6 +47,22 @@ class Schedule(Plan):
     user_id: str
     created_at: int
     next_run_at: int | None
+    influence: Influence | None = None
+    """What had influenced the sessions that made or changed it. Each run inherits that."""
+
+    def awaits_owner(self, author: Observed | None) -> bool:
+        """Whether it is paused, and this session may neither resume nor run it. The owner is no session."""
+        if author is None or not self.paused:
+            return False
+        return author.untrusted or bool(self.influence and self.influence.untrusted)
+
+
+def authored(schedule: Schedule, author: Observed | None) -> Schedule:
+    if author is None:
+        return schedule
+    influence = (schedule.influence or Influence()).joined(author)
+    pause = {"paused": True, "next_run_at": None} if author.untrusted else {}
+    return schedule.model_copy(update={"influence": influence, **pause})
 
 
 def changed(old: Schedule, change: Change, now: int) -> Schedule:
@@ -61,6 +80,8 @@ def timed(schedule: Schedule, now: int) -> Schedule:
     first = next_run(text, schedule.timezone, now)
     if first is None and not schedule.paused:
         raise Invalid(f"`{text}` has no time left to run at. Give the schedule a time in the future.")
+    if first and first - now > MAX_YEARS_AHEAD * 365 * DAY:
+        raise Invalid(f"`{text}` is too far off. Give a time within {MAX_YEARS_AHEAD} years.")
     return schedule.model_copy(update={"schedule": text, "next_run_at": None if schedule.paused else first})
 
 

@@ -1,7 +1,7 @@
 """Schedules as their owner sees them, by name or id. To anyone else a schedule does not exist.
 
 Each method that changes one takes `may_yolo`. It is false for an agent whose own commands need approval,
-which must not get around that through a schedule.
+which must not get around that through a schedule. `author` is what was observed of that agent's session.
 """
 
 from collections.abc import Iterable, Iterator
@@ -17,9 +17,10 @@ from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.ids import new_id
 from controller.library.catalog import Library
 from controller.schedules.runs import GOING, Run, ended_runs, keep_result, start_run
-from controller.schedules.schedule import Change, Plan, Schedule, changed, timed
+from controller.schedules.schedule import Change, Plan, Schedule, authored, changed, timed
 from controller.schedules.tables import runs, schedules
 from controller.schedules.timing import next_run
+from controller.sessions.events import Observed
 
 MAX_PER_USER = 50
 
@@ -30,9 +31,9 @@ class Schedules:
         self._jobs = jobs
         self._library = library
 
-    def create(self, actor: Actor, plan: Plan, *, may_yolo: bool) -> Schedule:
+    def create(self, actor: Actor, plan: Plan, *, may_yolo: bool, author: Observed | None = None) -> Schedule:
         blank = Schedule(**dict(plan), id=new_id(), user_id=actor.id, created_at=now(), next_run_at=None)
-        schedule = _permitted(timed(blank, now()), may_yolo)
+        schedule = _permitted(authored(timed(blank, now()), author), may_yolo)
         self._require_skills(actor, plan.skills)
         with self._writing(actor.id) as connection:
             if len(_other_names(connection, schedule)) >= MAX_PER_USER:
@@ -49,11 +50,17 @@ class Schedules:
             rows = connection.execute(select(schedules).where(schedules.c.user_id == actor.id)).mappings()
             return paging.sort((Schedule(**row) for row in rows), lambda schedule: schedule.name)
 
-    def change(self, actor: Actor, name: str, change: Change, *, may_yolo: bool) -> Schedule:
+    def change(
+        self, actor: Actor, name: str, change: Change, *, may_yolo: bool, author: Observed | None = None
+    ) -> Schedule:
         self._require_skills(actor, change.skills or ())
         with self._writing(actor.id) as connection:
             old = _permitted(_owned(connection, actor, name), may_yolo)
             new = _permitted(changed(old, change, now()), may_yolo)
+            if not new.paused:
+                _require_startable(old, author)
+            if change != Change(paused=change.paused):  # pausing and resuming put nothing into it
+                new = authored(new, author)
             _other_names(connection, new)
             values = new.model_dump(exclude={"id", "user_id"})
             connection.execute(update(schedules).where(schedules.c.id == old.id).values(values))
@@ -65,11 +72,12 @@ class Schedules:
             schedule = _permitted(_owned(connection, actor, name), may_yolo)
             connection.execute(delete(schedules).where(schedules.c.id == schedule.id))
 
-    def run(self, actor: Actor, name: str, *, may_yolo: bool) -> Run:
+    def run(self, actor: Actor, name: str, *, may_yolo: bool, author: Observed | None = None) -> Run:
         """Run it now, paused or not. Its next run stays where it is."""
         self._keep_results(self.get(actor, name).id)
         with self._writing(actor.id) as connection:
             schedule = _permitted(_owned(connection, actor, name), may_yolo)
+            _require_startable(schedule, author)
             if connection.scalar(select(schedules.c.id).where(schedules.c.id == schedule.id, GOING)):
                 raise Conflict(f"A run of {schedule.name} is still going. Wait, or interrupt its session.")
             run = start_run(connection, schedule, by_hand=True)
@@ -143,6 +151,14 @@ def _other_names(connection: Connection, schedule: Schedule) -> list[str]:
     if schedule.name in names:
         raise Conflict(f"You already have a schedule named {schedule.name}. Update it, or pick another name.")
     return names
+
+
+def _require_startable(schedule: Schedule, author: Observed | None) -> None:
+    if schedule.awaits_owner(author):
+        raise Forbidden(
+            "Untrusted content has reached this session or that schedule, so only the user may resume or "
+            "run it. Ask them to."
+        )
 
 
 def _permitted(schedule: Schedule, may_yolo: bool) -> Schedule:

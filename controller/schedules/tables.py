@@ -25,6 +25,8 @@ schedules = Table(
     Column("skills", JSON, nullable=False),
     Column("yolo", Boolean, nullable=False),
     Column("paused", Boolean, nullable=False),
+    # What had influenced the sessions that made or changed it. Null if only its owner has.
+    Column("influence", JSON(none_as_null=True)),
     # Null while it is paused, and once it has no time left to run at.
     Column("next_run_at", BigInteger, index=True),
     Column("created_at", BigInteger, nullable=False),

@@ -1,6 +1,7 @@
 """Finding messages, and reading around one."""
 
 import re
+from collections.abc import Collection
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -11,9 +12,11 @@ from controller.database import Database, Page, Paging
 from controller.errors import Invalid, NotFound, TooLarge, Unverified
 from controller.ids import is_id
 from controller.search.index import fill_batch, matches, neighbours
+from controller.search.influence import influence_on
 from controller.search.messages import Role, said, score
 from controller.search.words import code, excerpt, terms
 from controller.sessions.chain import read_entries
+from controller.sessions.events import Influence
 from controller.sessions.tables import sessions
 
 MAX_QUERY_CHARS = 1000
@@ -73,6 +76,11 @@ class Search:
         with self._database.read() as connection:
             _title(connection, actor, session_id)
             return _around(connection, session_id, seq, reach, query[:MAX_QUERY_CHARS], size)
+
+    def influence(self, session_ids: Collection[str]) -> Influence:
+        """Ask after reading from them, so that it covers all that was read."""
+        with self._database.read() as connection:
+            return influence_on(connection, session_ids)
 
 
 def _hit(connection: Connection, actor: Actor, session_id: str, seq: int, query: str) -> Hit | None:

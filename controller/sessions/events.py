@@ -264,6 +264,14 @@ class Inherited(Influence):
     through: Literal["schedule", "search"]
 
 
+class Imported(Frozen):
+    """The first event of a session that took place elsewhere. Its messages are only its owner's word."""
+
+    type: Literal["imported"] = "imported"
+    source_id: str
+    messages: int
+
+
 class CheckpointTaken(Frozen):
     type: Literal["checkpoint_taken"] = "checkpoint_taken"
     id: str
@@ -387,6 +395,7 @@ Event = Annotated[
     | FileUploaded
     | RepositoryChosen
     | Forked
+    | Imported
     | Inherited
     | CheckpointTaken
     | CheckpointFailed

@@ -174,6 +174,8 @@ def test_schedules_are_private_and_limited(any_team):
         *((422, {"prompt": prompt}) for prompt in (" ", "a\0")),
         *((422, {"schedule": text}) for text in ("every 10s", "2001-01-01T00:00", "whenever")),
         *((422, {"timezone": zone}) for zone in ("Mars/Olympus", "Europe", "")),
+        (422, {"schedule": "9999-12-31T23:59Z", "timezone": "Asia/Tokyo", "paused": True}),
+        *((422, {"schedule": text}) for text in ("9999-12-31T23:59Z", "in 99999w", "every 99999w")),
         (422, {"skills": ["missing"]}),
     ]:
         assert ana.post("/schedules", json=good | fault).status_code == status, fault
