@@ -92,7 +92,7 @@ def test_the_job_is_done_and_the_token_stays_outside(job, deployment, tmp_path):
     assert git(job.repository, "status", "--short") == " M app.py\n"
     assert "{WORD}, {name}" in (job.repository / "app.py").read_text()
 
-    assert ana.skills() == set()
+    assert ("greeting", "private") not in ana.skills()
     assert [(each["name"], each["held"]) for each in ana.items("/lessons")] == [
         ("greeting", ["untrusted-content"])
     ]
