@@ -10,6 +10,7 @@ from controller.curator import Curator
 from controller.database import Database
 from controller.egress import Grants, Policy, Proxy, Secrets
 from controller.fleet import Fleet
+from controller.imports.importer import Importer
 from controller.installation import open_keys
 from controller.library.catalog import Library
 from controller.library.gate import Gate
@@ -66,6 +67,15 @@ class Service:
         self.search = Search(self.database)
         self.curator = Curator(self.database, self.accounts, self.library, self.gate, settings.curator)
         self.schedules = Schedules(self.database, self.jobs, self.library)
+        self.importer = Importer(
+            self.database,
+            self.library,
+            intake,
+            self.gate,
+            self.memory,
+            self.schedules,
+            self.secrets.values_for,
+        )
 
         self.fleet = Fleet(
             self.database, choose_backend(settings, self.installation, progress), settings.sandbox

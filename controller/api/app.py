@@ -15,6 +15,7 @@ from controller.api import (
     export,
     history,
     hosts,
+    imports,
     lessons,
     library,
     memory,
@@ -69,6 +70,7 @@ def create_app(service: Service) -> FastAPI:
         search,
         schedules,
         export,
+        imports,
     ):
         app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
 

@@ -6,6 +6,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from controller.imports.parcels import MAX_PARCEL_BYTES
 from sandbox_image.executor.protocol import MAX_TRANSFER
 
 MAX_JSON_BYTES = 4 << 20
@@ -20,6 +21,8 @@ class BodyLimit:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         limit = MAX_TRANSFER if TRANSFERS.match(scope["path"]) else MAX_JSON_BYTES
+        if scope["path"].startswith("/api/v1/imports/"):
+            limit = MAX_PARCEL_BYTES
         declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
 
         async def counted() -> Message:

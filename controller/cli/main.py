@@ -16,6 +16,7 @@ from controller.cli import (
     export,
     files,
     hosts,
+    imports,
     lessons,
     login,
     memory,
@@ -48,7 +49,9 @@ app.add_typer(schedules.app)
 app.add_typer(files.app)
 app.add_typer(checkpoints.app)
 skills.app.add_typer(curator.app)
+skills.app.add_typer(imports.skills_app)
 app.add_typer(skills.app)
+app.add_typer(imports.app)
 app.add_typer(memory.app)
 app.add_typer(lessons.app)
 app.add_typer(proposals.app)

@@ -16,6 +16,7 @@ from sse_starlette.sse import AppStatus
 from controller.agent.resources import NO_MODEL
 from controller.api import create_app
 from controller.errors import OperatorError
+from controller.imports.installing import install_skills
 from controller.login import Login, remember_local_service
 from controller.service import Service
 from controller.settings import Settings
@@ -41,6 +42,8 @@ class Server:
             if generated := self.service.accounts.ensure_admin(configured):
                 say(f"The token of the user admin, shown only now: {generated}")
             remember_local_service(settings.home, Login(self.url, generated or configured))
+            for warning in install_skills(self.service.library, settings):
+                say(warning)
             if self.worker:
                 self.worker.start()
                 stack.callback(self.worker.stop)

@@ -61,6 +61,9 @@ class Witness:
             case e.RepositoryChosen():
                 self.outside.append(f"repository:{seq}")
                 self.untrusted = True
+            case e.Imported():  # its tools may have read anything
+                self.outside.append(f"import:{seq}")
+                self.untrusted = True
             case e.Forked() | e.Inherited():
                 kind = event.through if isinstance(event, e.Inherited) else "fork"
                 self.outside += [*event.outside, f"{kind}:{seq}"]
@@ -84,7 +87,7 @@ class Witness:
                 self.loaded.add(digest)
             case e.ReviewBriefed(observed=observed):
                 self._reviewing, self._yolo = observed.events, observed.yolo
-                self.untrusted = observed.untrusted
+                self.untrusted |= observed.untrusted
                 self._models.update(observed.models)
                 self._images.update(observed.images)
                 self._context.update(observed.context)

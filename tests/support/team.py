@@ -175,6 +175,7 @@ def environment(model, **settings):
         "model__name": "scripted",
         "sandbox__backend": "bubblewrap",
         "sandbox__warm_pool": 0,
+        "skills__bundled": False,
         "skills__creation_nudge_interval": 0,
         "memory__nudge_interval": 0,
         "memory__flush_min_turns": 0,

@@ -1,0 +1,55 @@
+from fastapi import APIRouter
+
+from controller.api.parameters import Caller, TheService
+from controller.database import Page
+from controller.imports.parcels import (
+    MemoryParcel,
+    Outcome,
+    ScheduleParcel,
+    SessionParcel,
+    SkillParcel,
+    packed,
+)
+from controller.library.catalog import CATEGORY_FILE, Scope
+
+router = APIRouter(tags=["imports"])
+
+
+@router.post("/imports/skills")
+def import_skill(
+    service: TheService, actor: Caller, body: SkillParcel, dry_run: bool = False
+) -> Page[Outcome]:
+    return Page(items=[service.importer.skill(actor, body, dry_run=dry_run)])
+
+
+@router.post("/imports/memory")
+def import_memory(
+    service: TheService, actor: Caller, body: MemoryParcel, dry_run: bool = False
+) -> Page[Outcome]:
+    return Page(items=list(service.importer.entries(actor, body, dry_run=dry_run)))
+
+
+@router.post("/imports/sessions")
+def import_session(
+    service: TheService, actor: Caller, body: SessionParcel, dry_run: bool = False
+) -> Page[Outcome]:
+    """It arrives idle, and nothing in it is run."""
+    return Page(items=[service.importer.session(actor, body, dry_run=dry_run)])
+
+
+@router.post("/imports/schedules")
+def import_schedule(
+    service: TheService, actor: Caller, body: ScheduleParcel, dry_run: bool = False
+) -> Page[Outcome]:
+    """It arrives paused."""
+    return Page(items=[service.importer.schedule(actor, body, dry_run=dry_run)])
+
+
+@router.get("/skills/{name}/export")
+def export_skill(service: TheService, actor: Caller, name: str, scope: Scope | None = None) -> SkillParcel:
+    """In the form that `POST /imports/skills` takes."""
+    with service.library.reading(actor) as catalog:
+        version, revision = catalog.open(name, scope)
+        category = catalog.describe_skill(version).category
+    files = {path: file for path, file in revision.files.items() if path != CATEGORY_FILE}
+    return SkillParcel(files=packed(files), category=category)

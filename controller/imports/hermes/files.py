@@ -1,0 +1,48 @@
+"""A home's text files, as Hermes wrote them or as an editor saved them since."""
+
+import codecs
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from controller.errors import Invalid, TooLarge
+
+MAX_FILE_BYTES = 1_000_000
+
+
+def read_text(path: Path) -> str:
+    """Empty if there is no such file."""
+    try:
+        if not path.is_file():
+            return ""
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise TooLarge(f"{path.name} is larger than 1 MB.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise Invalid(f"{path.name} cannot be read: {error.strerror}.") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    if "\0" in text:
+        raise Invalid(f"{path.name} is not plain text. Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path).strip() or "{}", strict=False)
+    except json.JSONDecodeError as error:
+        raise Invalid(f"{path.name} is not JSON at line {error.lineno}: {error.msg}.") from None
+    except (ValueError, RecursionError):
+        raise Invalid(f"{path.name} is nested too deeply, or holds an outsize number.") from None
+
+
+def as_text(value: object) -> str:
+    """Whatever a field holds, in a form that can be sent."""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    text = value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    return text.encode(errors="replace").decode()

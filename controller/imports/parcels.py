@@ -1,0 +1,98 @@
+"""What a client sends to be imported, and what it is told of each thing."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from controller.errors import Invalid
+from controller.library.revision import MAX_FILES, File
+
+MAX_PARCEL_BYTES = 32 << 20
+MAX_ENTRIES = 1000
+MAX_MESSAGES = 20_000
+MAX_TEXT_CHARS = 1_000_000
+MAX_CALLS = 256
+MAX_LABEL_CHARS = 1000
+MAX_TIME = 16**11 - 1  # what an id has room for
+
+Kind = Literal["skill", "memory", "user", "session", "schedule", "other"]
+Label = Annotated[str, Field(max_length=MAX_LABEL_CHARS)]
+Text = Annotated[str, Field(max_length=MAX_TEXT_CHARS)]
+
+
+class Outcome(BaseModel, frozen=True):
+    kind: Kind
+    name: str
+    result: Literal["imported", "unchanged", "held", "refused", "skipped"]
+    reason: str = ""
+    warnings: tuple[str, ...] = ()
+
+    def warned(self, *warnings: str) -> Self:
+        return self.model_copy(update={"warnings": (*self.warnings, *warnings)})
+
+
+def refused(kind: Kind, name: str, reason: object) -> Outcome:
+    return Outcome(kind=kind, name=name, result="refused", reason=str(reason))
+
+
+class Parcel(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class PackedFile(Parcel):
+    path: Label
+    data: bytes
+    executable: bool = False
+
+
+class SkillParcel(Parcel):
+    files: list[PackedFile] = Field(max_length=MAX_FILES)
+    category: Label | None = None
+    archived: bool = False
+
+    def unpacked(self) -> dict[str, File]:
+        files = {file.path: File(file.data, file.executable) for file in self.files}
+        if len(files) < len(self.files):
+            raise Invalid("The skill has two files at one path.")
+        return files
+
+
+def packed(files: Mapping[str, File]) -> list[PackedFile]:
+    return [PackedFile(path=path, data=f.data, executable=f.executable) for path, f in sorted(files.items())]
+
+
+class MemoryParcel(Parcel):
+    target: Literal["memory", "user"]
+    entries: list[Text] = Field(max_length=MAX_ENTRIES)
+
+
+class PlainCall(Parcel):
+    id: Label = ""
+    name: Label
+    arguments: Text = "{}"
+
+
+class PlainMessage(Parcel):
+    role: Literal["user", "assistant", "tool"]
+    text: Text = ""
+    calls: list[PlainCall] = Field([], max_length=MAX_CALLS)
+    """An assistant's."""
+    call_id: Label = ""
+    """The call that a tool's message answers."""
+    tool: Label = ""
+
+
+class SessionParcel(Parcel):
+    source_id: Label
+    title: Label = ""
+    started_at: int = Field(ge=0, le=MAX_TIME)
+    messages: list[PlainMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
+
+
+class ScheduleParcel(Parcel):
+    name: Label
+    prompt: Text
+    schedule: Label
+    timezone: Label = "UTC"
+    skills: list[Label] = Field([], max_length=100)
