@@ -13,6 +13,12 @@ from tests.support.stores import free_port
 from tests.support.team import Team, environment, eventually
 
 
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    monkeypatch.setattr("controller.fleet.admission.QUIET_FOR", 50)
+    monkeypatch.setattr("controller.fleet.roster.BUSY_BELIEVED_FOR", 500)
+
+
 @pytest.fixture(params=["bubblewrap", "docker"])
 def on_backend(request):
     """The settings that choose each backend."""
@@ -40,7 +46,7 @@ def serve_apart(tmp_path, model, installation):
     with ExitStack() as stack:
 
         def start(stores=None, **settings):
-            settings = {"worker__lease_seconds": 2, "sandbox__hold_seconds": 2} | settings
+            settings = {"worker__lease_seconds": 3, "sandbox__hold_seconds": 3} | settings
             service = installation(stores, **settings)
             port = free_port()
             process = subprocess.Popen(

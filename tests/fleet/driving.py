@@ -3,12 +3,17 @@
 import threading
 from contextlib import closing, contextmanager
 
+import pytest
 from sqlalchemy import event
 from sqlalchemy.engine import Engine
 
 from tests.support.team import eventually, sh
 
-UNTIL_RELEASED = "touch begun; until [ -e go ]; do sleep 0.02; done; echo released"
+# For what several processes do at once, which is the case that PostgreSQL is for.
+on_servers = pytest.mark.parametrize("stores", ["servers"], indirect=True)
+on_docker = pytest.mark.parametrize("on_backend", ["docker"], indirect=True)
+
+UNTIL_RELEASED = "touch begun; until [ -e go ]; do sleep 0.1; done; echo released"
 
 
 def listed(team):

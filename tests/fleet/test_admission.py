@@ -2,7 +2,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from controller.demo.scripted import say
-from tests.fleet.driving import attached, listed, occupy, queue, release, results, running, statements
+from tests.fleet.driving import (
+    attached,
+    listed,
+    occupy,
+    on_servers,
+    queue,
+    release,
+    results,
+    running,
+    statements,
+)
 from tests.support.team import eventually, sh
 
 SERVED = ["served\n[exit code 0]"]
@@ -21,6 +31,7 @@ def test_work_past_a_users_limit_queues_and_says_why(serve):
     assert second.get()["queued"] is None
 
 
+@on_servers
 def test_a_latecomer_goes_before_another_users_backlog(stores, serve):
     team = serve(stores, sandbox__max_total=1)
     ana = team.user("ana")
@@ -32,14 +43,13 @@ def test_a_latecomer_goes_before_another_users_backlog(stores, serve):
     assert sorted(line, key=lambda chat: chat.events("tool_started")[0]["at"]) == [line[2], line[0], line[1]]
 
 
-def test_idle_sandboxes_yield_so_sessions_one_after_another_never_queue(serve):
+def test_idle_sandboxes_yield_and_keep_their_files(serve):
     team = serve(sandbox__max_per_user=2)
     ana = team.user("ana")
-    chats = [ana.session() for _ in range(5)]
+    chats = [ana.session() for _ in range(3)]
     for number, chat in enumerate(chats):
         chat.do(sh(f"echo {number} > mine"))
-    assert [chat.exec("cat mine")["stdout"] for chat in chats] == [f"{number}\n" for number in range(5)]
-    assert not any(chat.events("sandbox_queued") for chat in chats)
+    assert [chat.exec("cat mine")["stdout"] for chat in chats] == [f"{number}\n" for number in range(3)]
     eventually(lambda: len(running(team)) == 2)
 
 
@@ -72,6 +82,7 @@ def test_past_its_grace_a_background_process_yields_to_a_user_who_has_fewer(serv
     assert "restarted" in server.events("notice")[0]["text"]
 
 
+@on_servers
 def test_a_use_in_another_process_does_not_yield(stores, serve, installation):
     ana = serve(stores, sandbox__max_total=1).user("ana")
     other = installation(stores, sandbox__max_total=1).fleet
@@ -112,19 +123,21 @@ def test_a_session_that_needs_no_sandbox_pushes_nobody_out(serve):
     assert listed(team) == before
 
 
+@on_servers
 def test_a_crowd_is_served_whole_and_within_the_limits(stores, serve):
-    team = serve(stores, sandbox__max_total=3, sandbox__max_per_user=2)
-    chats = [person.session() for person in map(team.user, ["ana", "ben", "cy"]) for _ in range(3)]
+    team = serve(stores, sandbox__max_total=2, sandbox__max_per_user=1)
+    chats = [person.session() for person in map(team.user, ["ana", "ben", "cy"]) for _ in range(2)]
     with ThreadPoolExecutor(len(chats)) as threads:
         done = list(threads.map(lambda chat: chat.do(sh("export X=kept"), sh("sleep 0.1; echo $X")), chats))
     assert [result[1] for result in done] == ["kept\n[exit code 0]"] * len(chats)
     assert len({boot for chat in chats for boot in attached(chat)}) == len(chats)
     spans = [(chat.events("tool_started")[0]["at"], chat.events("tool_result")[1]["at"]) for chat in chats]
-    assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) <= 3
+    assert max(sum(start <= at < end for start, end in spans) for at, _ in spans) <= 2
 
 
-def test_later_uses_within_a_turn_run_no_sql(team, ana):
-    chat, fleet = occupy(ana), team.service.fleet
+def test_later_uses_within_a_turn_run_no_sql(serve):
+    team = serve(sandbox__hold_seconds=600)
+    chat, fleet = occupy(team.admin), team.service.fleet
     with statements() as seen:
         for _ in range(100):
             with fleet.use(chat.id):

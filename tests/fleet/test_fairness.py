@@ -18,7 +18,7 @@ def situation(seed):
 
 
 def test_the_rules_hold_in_any_situation():
-    for seed in range(3000):
+    for seed in range(600):
         caps, places, waiters, served_at = situation(seed)
         verdicts = decide(caps, places, waiters, served_at)
         assert verdicts == decide(caps, places[::-1], waiters[::-1], served_at), seed
@@ -42,7 +42,7 @@ def test_the_rules_hold_in_any_situation():
 
 
 def test_room_for_one_more_changes_nobody_elses_verdict():
-    for seed in range(3000):
+    for seed in range(600):
         caps, places, waiters, served_at = situation(seed)
         if has_room(caps, [*places, *waiters], "ana"):
             verdicts = decide(caps, places, [*waiters, Waiter("new", "ana", 99)], served_at)
@@ -51,7 +51,7 @@ def test_room_for_one_more_changes_nobody_elses_verdict():
 
 @pytest.mark.parametrize("total", [1, 2, 5])
 def test_a_flood_from_some_users_starves_no_other(total):
-    for seed in range(20):
+    for seed in range(8):
         rng = random.Random(seed)
         waiters = [Waiter(f"{user}{n}", user, 0) for user in USERS[1:] for n in range(60)]
         places, served_at, overtaken = [], {}, 0

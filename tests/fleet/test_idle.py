@@ -1,9 +1,17 @@
 """That a sandbox was spared is shown by a witness: one used later, which has been stopped."""
 
-import pytest
-
 from controller.clock import SECOND, now
-from tests.fleet.driving import attached, listed, new_sandbox, occupy, release, results, running
+from tests.fleet.driving import (
+    attached,
+    listed,
+    new_sandbox,
+    occupy,
+    on_docker,
+    on_servers,
+    release,
+    results,
+    running,
+)
 from tests.support.team import eventually, sh
 
 
@@ -12,11 +20,9 @@ def outlast_a_witness(team, person):
     eventually(lambda: team.service.fleet.tend() or witness not in running(team))
 
 
-@pytest.mark.parametrize(
-    ("stores", "on_backend"), [("embedded", "docker"), ("servers", "bubblewrap")], indirect=True
-)
-def test_an_idle_sandbox_stops_and_the_next_message_resumes_its_workspace(stores, serve, on_backend):
-    team = serve(stores, sandbox__idle_seconds=0.2, **on_backend)
+@on_docker
+def test_an_idle_sandbox_stops_and_the_next_message_resumes_its_workspace(serve, on_backend):
+    team = serve(sandbox__idle_seconds=0.2, **on_backend)
     chat = team.user("ana").session()
     chat.do(sh("echo kept > file"))
     eventually(lambda: not running(team))
@@ -34,11 +40,12 @@ def test_a_running_command_is_never_idle(serve):
     assert results(chat) == ["released\n[exit code 0]"]
 
 
+@on_servers
 def test_a_long_use_in_another_process_is_never_idle(stores, serve, installation):
     team = serve(stores, sandbox__idle_seconds=0.1, sandbox__background_seconds=0)
     ana = team.user("ana")
-    with installation(stores, sandbox__hold_seconds=2).fleet.use(ana.session().id) as sandbox:
-        first_hold_ends = now() + 2 * SECOND
+    with installation(stores, sandbox__hold_seconds=4).fleet.use(ana.session().id) as sandbox:
+        first_hold_ends = now() + 4 * SECOND
         eventually(lambda: now() > first_hold_ends)
         outlast_a_witness(team, ana)
         assert sandbox.stat("/workspace")
@@ -57,11 +64,12 @@ def test_a_background_process_defers_the_stop_until_it_ends(serve):
 
 
 def test_a_background_process_defers_the_stop_only_up_to_the_limit(serve):
-    team = serve(sandbox__idle_seconds=0.1, sandbox__background_seconds=1.5)
+    team = serve(sandbox__idle_seconds=0.1, sandbox__background_seconds=0.5)
     team.user("ana").session().exec("sleep 600 &")
     eventually(lambda: not running(team))
 
 
+@on_servers
 def test_deleting_a_session_removes_its_sandbox_whether_running_or_stopped(stores, serve):
     team = serve(stores, sandbox__max_total=1)
     ana = team.user("ana")

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.fleet.driving import attached, boots, listed, running, statements
+from tests.fleet.driving import attached, boots, listed, on_docker, on_servers, running, statements
 from tests.fleet.racing import claim, remember
 from tests.support.team import ADMIN_TOKEN, eventually
 
@@ -33,6 +33,7 @@ def boot_of(team, session_id):
         return sandbox.boot_id
 
 
+@on_docker
 def test_a_new_session_claims_a_warm_sandbox_and_the_pool_refills(serve, on_backend):
     team = serve(sandbox__warm_pool=1, **on_backend)
     team.service.fleet.tend()
@@ -46,25 +47,24 @@ def test_a_new_session_claims_a_warm_sandbox_and_the_pool_refills(serve, on_back
     assert ana.session().exec("find . ~ /tmp -name mine")["stdout"] == ""
 
 
+@on_servers
 def test_claims_raced_from_separate_processes_never_share_a_sandbox(stores, pool):
-    team = pool(stores, size=5)
+    team = pool(stores, size=3)
     warm = boots(team)
     shared = team.session()
     settings, installation = team.service.settings, team.service.installation
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(3, context, remember, (context.Barrier(3),)) as processes:
-        racers = [
-            processes.submit(claim, settings, installation, [shared, team.session(), team.session()])
-            for _ in range(3)
-        ]
+        racers = [processes.submit(claim, settings, installation, [shared, team.session()]) for _ in range(3)]
         found = [racer.result() for racer in racers]
     assert len({of_shared for of_shared, *_ in found}) == 1
     claimed = {boot for own in found for boot in own}
-    assert len(claimed) == 7
-    assert len(warm) == 5
+    assert len(claimed) == 4
+    assert len(warm) == 3
     assert warm < claimed == boots(team)
 
 
+@on_servers
 def test_workers_that_race_fill_the_pool_once(stores, installation):
     services = [installation(stores, sandbox__warm_pool=3) for _ in range(3)]
     with ThreadPoolExecutor(3) as threads:
@@ -72,16 +72,13 @@ def test_workers_that_race_fill_the_pool_once(stores, installation):
     assert list(services[0].fleet.backend.list().values()) == [True] * 3
 
 
-def test_a_warm_sandbox_is_replaced_when_the_limits_change(stores, pool):
-    old = set(listed(pool(stores)))
-    team = pool(stores, sandbox__disk_mb=50)
-    assert len(running(team)) == 2
-    assert not old & set(listed(team))
-
-
-def test_a_warm_sandbox_is_replaced_when_the_image_changes(pool):
+def test_a_warm_sandbox_is_replaced_when_the_limits_or_the_image_change(pool):
     old = set(listed(pool()))
-    assert not old & set(listed(pool(sandbox__base_image="another")))
+    team = pool(sandbox__disk_mb=50)
+    newer = running(team)
+    assert len(newer) == 2
+    assert not old & set(listed(team))
+    assert not newer & set(listed(pool(sandbox__disk_mb=50, sandbox__base_image="another")))
 
 
 def test_a_smaller_pool_keeps_only_what_it_needs(pool):

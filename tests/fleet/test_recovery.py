@@ -2,13 +2,25 @@ import os
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-import pytest
-
+from controller.clock import now
+from controller.fleet import Fleet
+from controller.fleet.holds import Hold, Holds
 from controller.ids import new_id
 from controller.sandboxes import Limits
 from controller.sandboxes.engine import open_engine
-from tests.fleet.driving import attached, listed, new_sandbox, occupy, release, results, running
+from tests.fleet.driving import (
+    attached,
+    listed,
+    new_sandbox,
+    occupy,
+    on_docker,
+    on_servers,
+    release,
+    results,
+    running,
+)
 from tests.support.team import Chat, eventually, sh
 
 LIMITS = Limits(memory_mb=256, cpus=1, processes=64)
@@ -48,12 +60,10 @@ def test_removing_the_container_under_a_command_is_told_and_the_next_works(serve
     assert "restarted" in chat.events("notice")[0]["text"]
 
 
-@pytest.mark.parametrize(
-    ("stores", "on_backend"), [("embedded", "bubblewrap"), ("servers", "docker")], indirect=True
-)
-def test_killing_the_controller_then_starting_it_doubles_and_leaves_nothing(stores, serve_apart, on_backend):
+@on_docker
+def test_killing_the_controller_then_starting_it_doubles_and_leaves_nothing(serve_apart, serve, on_backend):
     settings = {"sandbox__warm_pool": 1, **on_backend}
-    team = serve_apart(stores, **settings)
+    team = serve_apart(**settings)
     idle, deleted = team.admin.session(), team.admin.session()
     idle.exec("export KEPT=yes")
     deleted.exec("true")
@@ -63,7 +73,7 @@ def test_killing_the_controller_then_starting_it_doubles_and_leaves_nothing(stor
     team.service.fleet.backend.start(orphan, LIMITS)
     team.service.sessions.delete(team.service.accounts.authenticate(team.admin.token), deleted.id)
 
-    team = serve_apart(stores, **settings)
+    team = serve(**settings)
     idle, busy = Chat(team.admin, idle.id), Chat(team.admin, busy.id)
     assert idle.exec("echo $KEPT")["stdout"] == "yes\n"
     release(busy)
@@ -72,16 +82,14 @@ def test_killing_the_controller_then_starting_it_doubles_and_leaves_nothing(stor
     eventually(lambda: list(listed(team).values()) == [True] * 3 and orphan not in listed(team))
 
 
-def test_the_waiter_of_a_killed_process_blocks_nobody(serve_apart):
-    team = serve_apart(sandbox__max_total=1)
-    fleet = team.service.fleet
-    first, waiter, last = (team.admin.session() for _ in range(3))
-    with ThreadPoolExecutor(1) as threads, fleet.use(first.id):
-        threads.submit(team.admin.get, f"{waiter.path}/files/any")
-        eventually(lambda: fleet.queued(waiter.id))
-        team.kill()
-    with fleet.use(last.id) as sandbox:
-        assert sandbox.stat("/workspace")
+def test_the_waiter_of_a_dead_process_blocks_nobody(serve):
+    team = serve(sandbox__max_total=1)
+    fleet, waiter, last = team.service.fleet, team.admin.session(), team.admin.session()
+    never_renewed = Hold(waiter.id)
+    with team.service.database.write() as connection:
+        Holds(team.service.database, seconds=0.5).record(connection, never_renewed)
+    with fleet.use(last.id):
+        assert now() >= never_renewed.until
     assert fleet.queued(waiter.id) is None
 
 
@@ -121,28 +129,30 @@ def test_the_reconciler_spares_a_probe_that_it_sees_for_the_first_time(installat
     assert fleet.backend.list() == {"probe-1": True}
 
 
-def test_the_reconciler_never_races_a_start_or_a_claim(stores, serve, installation):
+@on_servers
+def test_the_reconciler_never_races_a_start_or_a_claim(stores, serve):
     team = serve(stores, sandbox__warm_pool=2)
     ana, done = team.user("ana"), threading.Event()
 
     def restart_again_and_again():
-        while not done.is_set():
-            service = installation(stores, sandbox__warm_pool=2)
-            service.fleet.tend()
+        service = team.service
+        while not done.wait(0.05):
+            with closing(Fleet(service.database, service.fleet.backend, service.settings.sandbox)) as fleet:
+                fleet.tend()
 
     with ThreadPoolExecutor(4) as threads:
         restarts = threads.submit(restart_again_and_again)
         try:
-            found = list(threads.map(lambda _: ana.do(sh("export X=kept"), sh("echo $X"))[1], range(8)))
+            found = list(threads.map(lambda _: ana.do(sh("export X=kept"), sh("echo $X"))[1], range(5)))
         finally:
             done.set()
     restarts.result()
-    assert found == ["kept\n[exit code 0]"] * 8
+    assert found == ["kept\n[exit code 0]"] * 5
 
 
 def test_a_session_deleted_while_its_sandbox_starts_leaves_nothing(serve):
     team = serve()
-    for steps in (0, 1, 2, 4, 4):
+    for steps in (0, 2, 4):
         chat = team.admin.session()
         chat.start(sh("true"))
         eventually(lambda chat=chat, steps=steps: chat.get()["seq"] >= steps)

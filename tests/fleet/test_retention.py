@@ -3,8 +3,10 @@ import pytest
 from controller.clock import DAY, SECOND, now
 from controller.fleet.retention import apply_retention
 from controller.settings.schema import SandboxSettings
-from tests.fleet.driving import listed
+from tests.fleet.driving import listed, on_servers
 from tests.support.team import eventually
+
+embedded = pytest.mark.parametrize("stores", ["embedded"], indirect=True)
 
 MOMENT = 1.5 / DAY
 
@@ -30,19 +32,19 @@ def team(stores, serve):
     return team
 
 
-def test_the_owner_is_warned_and_only_later_is_everything_deleted(stores, serve):
-    team = serve(stores, sandbox__retention_days=days(1), sandbox__retention_notice_days=days(2))
-    ana = team.user("ana")
-    chat = ana.session()
+def test_the_owner_is_warned_and_only_later_is_everything_deleted(serve):
+    team = serve(sandbox__retention_days=30)
+    chat = team.admin.session()
     chat.exec("touch file")
     last_used = chat.events()[-1]["at"]
-    expires_at = eventually(lambda: chat.get()["expires_at"])
-    assert expires_at >= last_used + 3 * SECOND - 2
-    eventually(lambda: ana.get(chat.path).status_code == 404)
-    assert now() >= expires_at
+    team.stop()
+    team = serve(sandbox__retention_days=days(0.5), sandbox__retention_notice_days=days(0.5))
+    eventually(lambda: team.admin.get(chat.path).status_code == 404)
+    assert now() >= last_used + SECOND - 2
     eventually(lambda: listed(team) == {})
 
 
+@on_servers
 def test_the_warning_is_not_use_and_is_given_once(team):
     chat = team.admin.session()
     expires_at = warn(team, chat, notice=1)
@@ -54,6 +56,7 @@ def test_the_warning_is_not_use_and_is_given_once(team):
     assert chat.get()["expires_at"] == expires_at
 
 
+@embedded
 def test_a_download_cancels_the_deletion(team):
     chat = team.admin.session()
     chat.exec("touch file")
@@ -62,6 +65,7 @@ def test_a_download_cancels_the_deletion(team):
     eventually(lambda: team.admin.get(f"{chat.path}/files/file") and chat.get()["expires_at"] is None)
 
 
+@on_servers
 def test_a_message_or_a_command_cancels_the_deletion_even_at_the_last_moment(team):
     admin = team.admin
     messaged, commanded, untouched = (admin.session() for _ in range(3))
@@ -76,6 +80,7 @@ def test_a_message_or_a_command_cancels_the_deletion_even_at_the_last_moment(tea
     assert [chat.get()["expires_at"] for chat in (messaged, commanded)] == [None, None]
 
 
+@embedded
 def test_a_recent_session_is_not_warned_and_turning_retention_off_withdraws_warnings(team):
     chat = team.admin.session()
     retain(team, unused=1)
