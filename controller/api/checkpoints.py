@@ -25,6 +25,7 @@ NOTHING_TO_UNDO = "There is nothing to roll back: no tool that can change files 
 Since = Annotated[
     str | None, Query(max_length=64, description="`start` or a checkpoint's id; by default the last turn.")
 ]
+Ignored = Annotated[bool, Query(description="Include new files that git ignores.")]
 
 router = APIRouter(prefix="/sessions", tags=["workspace"])
 
@@ -65,20 +66,27 @@ def list_changes(
     actor: Caller,
     session_id: str,
     since: Since = None,
+    ignored: Ignored = False,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     # It holds a path, which the cursor of other listings has no room for.
     cursor: Annotated[str, Query(max_length=2 * MAX_PATH, pattern=r"^([0-9a-f]{2})*$")] = "",
 ) -> Page[Changed]:
     """The files and links that differ now, outside `.git` folders."""
-    found = service.workspaces.diff(actor, session_id, since, bytes.fromhex(cursor), limit + 1)
+    found = service.workspaces.diff(
+        actor, session_id, since, bytes.fromhex(cursor), limit + 1, ignored=ignored
+    )
     items = [Changed(path=c.path.decode(errors="backslashreplace"), change=c.kind) for c in found[:limit]]
     return Page(items=items, next=found[limit - 1].path.hex() if len(found) > limit else None)
 
 
 @router.get("/{session_id}/patch", response_class=StreamingResponse)
-def download_patch(service: TheService, actor: Caller, session_id: str, since: Since = None) -> Download:
+def download_patch(
+    service: TheService, actor: Caller, session_id: str, since: Since = None, ignored: Ignored = False
+) -> Download:
     """The same changes, for `git apply`."""
-    return Download(service.workspaces.patch(actor, session_id, since), "application/octet-stream")
+    return Download(
+        service.workspaces.patch(actor, session_id, since, ignored=ignored), "application/octet-stream"
+    )
 
 
 @router.post("/{session_id}/rollback", response_model_exclude={"type", "error"})

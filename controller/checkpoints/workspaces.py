@@ -10,6 +10,7 @@ from controller.checkpoints import manifests
 from controller.checkpoints.blobs import Blobs, remove_abandoned, split
 from controller.checkpoints.changes import Change, compare, recognise, total_size
 from controller.checkpoints.history import History, read_history
+from controller.checkpoints.ignored import without_ignored
 from controller.checkpoints.lineage import describe_fork
 from controller.checkpoints.patches import GITS_OWN, file_patch, spooled
 from controller.database import Database
@@ -37,13 +38,13 @@ class Workspaces:
             return read_history(connection, session_id)
 
     def diff(
-        self, actor: Actor, session_id: str, since: str | None, after: bytes, limit: int
+        self, actor: Actor, session_id: str, since: str | None, after: bytes, limit: int, *, ignored: bool
     ) -> list[Change]:
-        with self._changes(actor, session_id, since, after) as (_, changes):
+        with self._changes(actor, session_id, since, after, ignored) as (_, changes):
             return list(islice(changes, limit))
 
-    def patch(self, actor: Actor, session_id: str, since: str | None) -> Generator[bytes]:
-        with self._changes(actor, session_id, since, b"") as (tree, changes):
+    def patch(self, actor: Actor, session_id: str, since: str | None, *, ignored: bool) -> Generator[bytes]:
+        with self._changes(actor, session_id, since, b"", ignored) as (tree, changes):
             if tree is None:
                 return
             buffer = bytearray()
@@ -78,7 +79,7 @@ class Workspaces:
 
     @contextmanager
     def _changes(
-        self, actor: Actor, session_id: str, since: str | None, after: bytes
+        self, actor: Actor, session_id: str, since: str | None, after: bytes, ignored: bool
     ) -> Iterator[tuple[Tree | None, Iterator[Change]]]:
         history = self.history(actor, session_id)
         if (base := history.find(since)) is None:
@@ -92,6 +93,7 @@ class Workspaces:
         with self._fleet.use(session_id) as sandbox:
             tree = Tree(sandbox)
             now = recognise(tree.entries(self._settings.max_files), known)
+            now = now if ignored else without_ignored(sandbox, before, now)
             yield tree, compare(tree, _shown(before, after), _shown(now, after), self._room)
 
     def _patch(self, tree: Tree, blobs: Blobs, found: Iterator[Change]) -> Iterator[bytes]:

@@ -21,18 +21,18 @@ def diff(
     whole_run: Annotated[bool, typer.Option("--all", help="Since the session's first turn.")] = False,
     since: Annotated[str | None, typer.Option(metavar="CHECKPOINT", help="Since this checkpoint.")] = None,
     patch: Annotated[bool, typer.Option("--patch", help="Print a patch for `git apply`.")] = False,
+    ignored: Annotated[bool, typer.Option("--ignored", help="Include new files that git ignores.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show what has changed in a workspace since the last turn began."""
     if (whole_run and since) or (patch and as_json):
         raise Invalid("Give only one of --all and --since, and only one of --patch and --json.")
     since = "start" if whole_run else since
+    query = {"ignored": str(ignored)} | ({"since": since} if since else {})
     if patch:
-        return _print_patch(
-            route("sessions", session, "patch") + f"?{urlencode({'since': since})}" * bool(since)
-        )
+        return _print_patch(f"{route('sessions', session, 'patch')}?{urlencode(query)}")
     with connect() as client:
-        changes = client.items(route("sessions", session, "diff"), since=since, limit="1000")
+        changes = client.items(route("sessions", session, "diff"), limit="1000", **query)
     if as_json:
         return say_json(changes)
     for each in changes:

@@ -38,7 +38,9 @@ def report_on(entries: Iterable[Entry]) -> Report:
     for entry in entries:
         match event := entry.event:
             case e.UserMessage() if not state.in_turn:
-                report, review = Report(outcome="running"), None
+                # The first turn's report covers the clone that came before it.
+                report, review = report if report.outcome == "none" else Report(), None
+                report.outcome = "running"
             case e.AssistantMessage() if event.text.strip():
                 report.summary = event.text
             case e.ToolStarted(name="terminal"):

@@ -1,5 +1,7 @@
+import re
+
 from controller.demo.scripted import call, fail, say
-from tests.support.team import create_skill, sh
+from tests.support.team import Chat, create_skill, eventually, sh
 
 RISKY = "mkdir old; rm -rf old; echo $((6 * 7))-gone"
 
@@ -11,8 +13,9 @@ def test_a_piped_chat(hermetic, ana):
     lines = [first, "", "!cat file; false", "/memory", "/new", "!ls", "/yolo", ana.plans.add(sh(RISKY))]
     result = hermetic(ana, "chat", typed="\n".join([*lines, "/help", "/quit", "!echo too late"]))
     assert result.returncode == 0
-    assert result.stdout.startswith(
-        "One.\nkept\nTARGET  SCOPE    CONTENT\nmemory  private  Use tabs.\nDone.\n/yolo"
+    assert re.match(
+        r"One\.\nkept\nID +TARGET +SCOPE +CONTENT\n\w+  memory  private  Use tabs\.\nDone\.\n/yolo",
+        result.stdout,
     )
     assert "too late" not in result.stdout
     assert "[exit code 1]" in result.stderr
@@ -34,7 +37,7 @@ def test_a_chat_on_a_terminal_outlives_ctrl_c_and_mistakes(hermetic, ana):
         terminal.type(f"{line}\n")
         terminal.expect(then)
 
-    enter(ana.plans.add(sh(RISKY), sh("sleep 600")), "[y/N]")
+    enter(ana.plans.add(sh(RISKY), sh("sleep 600")), "or type why not]")
     terminal.type("y\n")
     terminal.expect("42-gone")
     terminal.expect("$ sleep 600")
@@ -51,3 +54,15 @@ def test_it_shows_what_a_review_learned(hermetic, serve):
     team.plans.review = [create_skill("build")]
     result = hermetic(team.admin, "chat", typed=team.plans.add(sh("true")))
     assert result.stderr.count("Background review: Saved the skill build") == 1
+
+
+def test_learn_a_skill_by_name_and_undo(hermetic, team, ana):
+    team.plans.review = [create_skill("build")]
+    terminal = hermetic.terminal(ana, "chat")
+    terminal.type(f"{team.plans.add(sh('true'))}\n/learn\n")
+    eventually(lambda: any(Chat(ana, s["id"]).events("review_finished") for s in ana.items("/sessions")))
+    terminal.type("/build it\n/undo\n/quit\n")
+    terminal.expect("Lessons taken back: 1.")
+    assert terminal.wait() == 0
+    assert "[Use the skill build:]" in team.model.requests[-1].prompt
+    assert ana.skills() == set()

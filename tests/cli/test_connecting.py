@@ -20,7 +20,13 @@ def nowhere():
 
 def test_a_local_serve_needs_no_login(hermetic, bubblewrap):
     server = hermetic.terminal(None, "serve", "--port", "0", HERMETIC_SANDBOX__BACKEND="bubblewrap")
+    server.expect("package indexes")
+    server.type("y\n")
+    server.expect("GitHub")
+    server.expect("[y/N]")
+    server.type("n\n")
     server.expect("Hermetic is serving at")
+    assert (hermetic.home / "config.yaml").read_text() == "egress:\n  allow: [packages]\n"
     assert hermetic.ok(None, "users", "list") == "NAME   ROLE\nadmin  admin\n"
     assert "No model is configured" in hermetic.fails(None, "run", "Hello.")
     server.press_ctrl_c()

@@ -7,6 +7,7 @@ from tests.support.team import create_skill, sh
 def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
     chat = ana.session()
     chat.do(sh("echo it-worked"), create_skill("build", "Run make.\u200b"))
+    hermetic.ok(ana, "lessons", "accept", ana.items("/lessons")[0]["digest"][:12])
     proof = str(chat.events("tool_result")[0]["seq"])
     inspected = hermetic.ok(ana, "skills", "inspect", "build")
     assert "| Run make.<U+200B>" in inspected
@@ -16,8 +17,15 @@ def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
     assert proposal["id"] in shared
 
     assert "digest" in hermetic.fails(team.admin, "proposals", "approve", proposal["id"], "--digest", "other")
-    printed = hermetic.ok(team.admin, "proposals", "approve", proposal["id"])
-    for part in ("+Run make.<U+200B>", chat.id, "Trust<U+001B>[8m me", "| it-worked", proposal["digest"]):
+    printed = hermetic.ok(team.admin, "proposals", "approve", proposal["id"], "--reason", "Harmless.")
+    for part in (
+        "+Run make.<U+200B>",
+        chat.id,
+        "Trust<U+001B>[8m me",
+        "| it-worked",
+        "hidden-text in",
+        proposal["digest"],
+    ):
         assert part in printed
     ben = team.user("ben")
     assert hermetic.ok(ben, "skills", "list").splitlines()[1].startswith("build  team")

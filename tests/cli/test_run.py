@@ -67,10 +67,10 @@ def test_a_terminal_is_asked_and_shown_every_character(hermetic, ana):
     terminal = hermetic.terminal(ana, "run", ana.plans.add(sh(f"{RISKY} # \u202e\u200b\x1b[8m\r"), sh(RISKY)))
     terminal.type("y\n")  # typed ahead, so it answers nothing
     terminal.expect("# <U+202E><U+200B><U+001B>[8m<U+000D>")
-    terminal.expect("[y/N]")
+    terminal.expect("or type why not]")
     terminal.type("\n")
     terminal.expect("Not run: denied")
-    terminal.expect("[y/N]")
+    terminal.expect("or type why not]")
     terminal.type("y\n")
     assert terminal.wait() == 0
     assert terminal.screen.count("42-gone") == 1
@@ -87,7 +87,7 @@ def test_text_streams_to_a_terminal_and_ctrl_c_interrupts(hermetic, ana):
 
 def test_ctrl_c_at_an_approval_runs_nothing(hermetic, ana):
     terminal = hermetic.terminal(ana, "run", ana.plans.add(sh(RISKY)))
-    terminal.expect("[y/N]")
+    terminal.expect("or type why not]")
     terminal.press_ctrl_c()
     assert terminal.wait() == 130
     assert "42-gone" not in terminal.screen
