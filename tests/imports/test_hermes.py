@@ -16,12 +16,12 @@ JOBS = [
     {"name": "a/b", "prompt": "Count.", "skills": ["trays"], "schedule": {"kind": "interval", "minutes": 90}},
     {"name": "a/b", "prompt": "Sum.", "script": "x.py", "schedule": {"kind": "cron", "expr": "0 9 * * 1"}},
     {
-        "name": "past",
+        "name": "past\u200d",
         "prompt": "Go.",
         "skill": "gone",
         "schedule": {"kind": "once", "run_at": "2020-01-01T09:00"},
     },
-    {"name": "odd", "prompt": "Go.", "schedule": {"kind": "lunar"}},
+    {"name": "odd", "prompt": "Go.", "schedule": {"kind": "interval", "minutes": None}},
 ]
 
 
@@ -101,7 +101,12 @@ def test_a_home_comes_over_once_and_a_dry_run_foretells_it(any_team, home, impor
         ("past", "2020-01-01T09:00", []),
     ]
     assert {(s["timezone"], s["next_run_at"]) for s in ana.items("/schedules")} == {("Europe/Warsaw", None)}
-    for name, word in {"a-b (2)": "x.py", "past": "gone", "odd": "not a", "work": "import hermes"}.items():
+    for name, word in {
+        "a-b (2)": "x.py",
+        "past": "gone",
+        "odd": "Write it like",
+        "work": "import hermes",
+    }.items():
         assert word in said_of(outcomes, name)
 
     had = holdings(ana)

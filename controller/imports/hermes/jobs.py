@@ -31,7 +31,8 @@ def read_jobs(home: Path) -> Iterator[Item | Outcome]:
             yield refused("schedule", as_text(job)[:NAME_CHARS], "It is not a job.")
             continue
         label = as_text(job.get("name") or job.get("prompt") or job.get("id"))
-        name = " ".join(label.replace("/", "-").split())[:NAME_CHARS].strip() or "job"
+        printable = "".join(c if c.isprintable() else " " for c in label.replace("/", "-"))
+        name = " ".join(printable.split())[:NAME_CHARS].strip(". ") or "job"
         names[name] += 1
         name += f" ({names[name]})" * (names[name] > 1)
         try:
@@ -64,7 +65,7 @@ def _item(name: str, job: dict[str, Any], timezone: str | None) -> Item:
 
 def _timing(schedule: object) -> str:
     match schedule:
-        case {"kind": "interval", "minutes": minutes}:
+        case {"kind": "interval", "minutes": minutes} if minutes:
             return f"every {as_text(minutes).removesuffix('.0')}m"
         case {"kind": "cron", "expr": text} | {"kind": "once", "run_at": text}:
             return as_text(text)
