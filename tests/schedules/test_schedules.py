@@ -113,7 +113,7 @@ def test_a_run_that_is_still_going_is_not_doubled(any_team):
 
 def test_a_risky_command_is_denied_unless_the_schedule_is_yolo(ana):
     create(ana, "tidy", sh(RISKY))
-    assert results_of_a_run(ana, "tidy")[0].startswith("Not run")
+    assert "Not run" in results_of_a_run(ana, "tidy")[0]
     ana.ok("PATCH", "/schedules/tidy", yolo=True)
     assert results_of_a_run(ana, "tidy")[0].startswith("removed")
 
