@@ -59,7 +59,7 @@ class Service:
         intake = Intake(self.sharing, self.secrets.values_for)
         self.gate = Gate(self.library, intake)
         self.memory = Memory(self.library, intake, settings.memory)
-        self.history = History(self.library, intake, self.accounts)
+        self.history = History(self.library, intake, self.memory, self.accounts)
         self.proposals = Proposals(self.library, self.sharing, self.memory, self.accounts, self.sessions)
         self.recall = Recall(self.library, self.accounts)
         self.lessons = Lessons(self.library, self.memory, self.sharing, self.accounts)

@@ -24,13 +24,20 @@ cat /proc/[0-9]*/{cmdline,environ} > processes 2>/dev/null
 """
 
 
+def private_index(request):
+    if request.headers["Authorization"] == f"Bearer {TOKEN}":
+        package_index(request)
+    else:
+        request.reply(b"", 401)
+
+
 @pytest.fixture
 def job(request, tmp_path, serve, docker_image):
     """The service is a process of its own, with a log, for a test that asks for `deployment`."""
     with Sites(tmp_path) as sites:
         repository = make_repository(tmp_path / "git" / "app.git")
         code = sites.start(git_server(repository.parent, "ana", TOKEN))
-        index, elsewhere = sites.start(package_index), sites.start()
+        index, elsewhere = sites.start(private_index), sites.start()
         docker = {"sandbox__backend": "docker", "sandbox__image": docker_image}
         settings = docker | sites.settings(allow=[code, index], trusted=[index])
         if "deployment" in request.fixturenames:
@@ -42,6 +49,7 @@ def job(request, tmp_path, serve, docker_image):
         ana = team.user("ana")
         binding = {"host": code.address, "username": "ana", "only": ["git-fetch /app.git"]}
         ana.ok("PUT", "/secrets/git", value=TOKEN, **binding)
+        ana.ok("PUT", "/secrets/index", value=TOKEN, host=index.address, only=["read"])
         yield SimpleNamespace(
             team=team,
             ana=ana,

@@ -4,7 +4,7 @@ from controller.accounts import Actor
 from controller.agent.resources import Resources
 from controller.agent.risk import UNCLEAR, assess
 from controller.errors import Forbidden
-from controller.oversight.policy import broken_rule
+from controller.oversight.policy import refuse_forbidden
 from controller.sessions import events as e
 from controller.sessions.state import OpenCall, SessionState
 
@@ -17,8 +17,7 @@ def approval_needed(
     if allowed and not rules:
         return None
     assessment = assess(command)
-    if rule := broken_rule(rules, assessment.commands):
-        raise Forbidden(f"Not run: an admin forbids `{rule}`. Do not work around this; report it.")
+    refuse_forbidden(rules, assessment.commands)
     if rules and (unclear := UNCLEAR.intersection(assessment.risks)):
         raise Forbidden(f"Not run: it {min(unclear)}, so an admin's rules cannot be checked. Simplify it.")
     if allowed or not assessment.risks:

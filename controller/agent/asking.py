@@ -135,11 +135,16 @@ class Asking:
             on_retry=lambda reason: self._lease.tell(type="retry", text=reason),
             stop=self._lease.stop,
         )
+        usage = reply.usage
+        if usage == Usage():  # the provider reports none, and budgets must still hold
+            usage = Usage(
+                input_tokens=len(str([messages, tools])) // 4, output_tokens=len(str(reply.as_message())) // 4
+            )
         return reply, e.ModelCall(
             model=offer.name,
             finish_reason=reply.finish_reason,
-            usage=reply.usage,
-            cost=offer.cost(reply.usage),
+            usage=usage,
+            cost=offer.cost(usage),
             milliseconds=now() - began,
         )
 

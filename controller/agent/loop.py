@@ -100,8 +100,7 @@ class Loop:
         if state.interrupted:
             return partial(self._mark, e.TurnEnded(outcome="interrupted"))
         if not state.unanswered:
-            outcome: Literal["stopped", "finished"] = "stopped" if state.stopping else "finished"
-            return partial(self._mark, e.TurnEnded(outcome=outcome, reason=state.stopping))
+            return self._finish
         if state.pause and (why := reset_reason(settings.session_reset, *state.pause)):
             return partial(self._mark, e.ContextReset(reason=why))
         if state.context is None:
@@ -109,6 +108,12 @@ class Loop:
         if state.skills_wanted:
             return lambda: self._lease.append(load_skill(self._resources, self._actor, self._lease))
         return self._ask_model
+
+    def _finish(self) -> None:
+        state = self._lease.state
+        if state.stopping and self._resources.budgets.reached(self._actor.id, state):
+            self._resources.fleet.halt(self._lease.session_id)  # or its background processes would go on
+        self._mark(e.TurnEnded(outcome="stopped" if state.stopping else "finished", reason=state.stopping))
 
     def _freeze_context(self) -> None:
         notes = read_workspace_notes(self._resources, self._lease) if self._lease.state.has_files else None

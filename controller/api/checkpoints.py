@@ -1,6 +1,5 @@
 """What changed in a workspace, and undoing it."""
 
-from contextlib import aclosing
 from typing import Annotated, Literal
 
 from anyio.to_thread import run_sync
@@ -8,7 +7,7 @@ from fastapi import APIRouter, Query
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
 
-from controller.api.events import follow
+from controller.api.events import ask
 from controller.api.parameters import Body, Caller, Paged, TheService
 from controller.api.transfers import Download
 from controller.checkpoints.changes import Kind
@@ -17,7 +16,6 @@ from controller.database import Page
 from controller.errors import Conflict
 from controller.ids import new_id
 from controller.sessions import events as e
-from controller.sessions.chain import Entry
 from sandbox_image.executor.protocol import MAX_PATH
 
 NOTHING_TO_UNDO = "There is nothing to roll back: no tool that can change files has run since then."
@@ -101,15 +99,7 @@ async def roll_back(
     if (target := history.find(body.checkpoint)) is None:
         raise Conflict(NOTHING_TO_UNDO)
     request = e.RollbackRequested(id=new_id(), checkpoint=target.id, force=body.force)
-    session = await run_sync(service.sessions.post, actor, session_id, request)
-    async with aclosing(follow(service, actor, session_id, session.seq)) as items:
-        while True:
-            item = await anext(items)
-            if (
-                isinstance(item, Entry)
-                and isinstance(end := item.event, e.RolledBack)
-                and end.id == request.id
-            ):
-                if end.error:
-                    raise Conflict(end.error)
-                return end
+    end = await ask(service, actor, session_id, request, e.RolledBack)
+    if end.error:
+        raise Conflict(end.error)
+    return end

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Header, Query
@@ -16,11 +16,15 @@ from controller.bus import Notice
 from controller.database import Page
 from controller.errors import HermeticError, Invalid
 from controller.service import Service
+from controller.sessions import events as e
 from controller.sessions.chain import Entry
 
 POLL_SECONDS = 1
 BATCH = 200
 MAX_BACKLOG = 1000
+
+Request = e.ExecRequested | e.RollbackRequested
+Answer = TypeVar("Answer", e.ExecResult, e.RolledBack)
 
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 
@@ -81,6 +85,18 @@ async def follow(
                     wanted = min(max(notice["seq"] - after, 0), BATCH)
                 else:
                     yield notice
+
+
+async def ask(
+    service: Service, actor: Actor, session_id: str, request: Request, answer: type[Answer]
+) -> Answer:
+    """Post a request to the session's inbox, and wait for the event that has its id."""
+    session = await run_sync(service.sessions.post, actor, session_id, request)
+    async with aclosing(follow(service, actor, session_id, session.seq)) as items:
+        while True:
+            item = await anext(items)
+            if isinstance(item, Entry) and isinstance(item.event, answer) and item.event.id == request.id:
+                return item.event
 
 
 async def _as_messages(items: AsyncGenerator[Entry | Notice], live: bool) -> AsyncIterator[dict[str, Any]]:

@@ -105,6 +105,8 @@ def send_message(service: TheService, actor: Caller, session_id: str, body: NewM
     if not service.settings.model.name:
         service.sessions.get(actor, session_id)
         raise OperatorError(NO_MODEL)
+    if body.budget and body.budget.cost and (name := service.settings.unpriced_model()):
+        raise Invalid(f"A budget on cost cannot be kept, since no admin has set the prices of {name}.")
     message = e.UserMessage(id=new_id(), text=body.text, budget=body.budget)
     session = service.sessions.post(actor, session_id, message, ahead=_invoked(service, actor, body.text))
     return Accepted(**dict(session), message_id=message.id)

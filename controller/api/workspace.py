@@ -1,18 +1,14 @@
 """The owner's own way into a session's sandbox: commands."""
 
-from contextlib import aclosing
-
-from anyio.to_thread import run_sync
 from fastapi import APIRouter
 from pydantic import Field
 
 from controller.agent.tools.terminal import MAX_TIMEOUT
-from controller.api.events import follow
+from controller.api.events import ask
 from controller.api.parameters import Body, Caller, TheService
 from controller.errors import OperatorError
 from controller.ids import new_id
 from controller.sessions import events as e
-from controller.sessions.chain import Entry
 
 MAX_COMMAND_CHARS = 200_000
 
@@ -28,15 +24,7 @@ class Command(Body):
 async def run_command(service: TheService, actor: Caller, session_id: str, body: Command) -> e.ExecResult:
     """Run a command in the agent's shell, after the step that is under way. It is logged."""
     request = e.ExecRequested(id=new_id(), command=body.command, timeout=body.timeout)
-    session = await run_sync(service.sessions.post, actor, session_id, request)
-    async with aclosing(follow(service, actor, session_id, session.seq)) as items:
-        while True:
-            item = await anext(items)
-            if (
-                isinstance(item, Entry)
-                and isinstance(result := item.event, e.ExecResult)
-                and result.id == request.id
-            ):
-                if result.error:
-                    raise OperatorError(result.error)
-                return result
+    result = await ask(service, actor, session_id, request, e.ExecResult)
+    if result.error:
+        raise OperatorError(result.error)
+    return result

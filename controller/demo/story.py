@@ -63,12 +63,12 @@ class Story:
         while not (ended := [e for e in self.ana.items(path) if e["type"] == "review_finished"]):
             _require(time.monotonic() < deadline, f"The review took over {REVIEW_SECONDS // 60} minutes.")
             time.sleep(0.2)
-        skills = [self.ana.get(route("skills", skill["name"])) for skill in self.ana.items("/skills")]
+        own = [skill for skill in self.ana.items("/skills") if skill["scope"] == "private"]
+        skills = [self.ana.get(route("skills", skill["name"])) for skill in own]
         _require(skills, f"The review saved no skill (its outcome: {ended[0]['outcome']}).")
         self._skill = skill = max(skills, key=lambda skill: skill["provenance"]["writer"] == "review")
         if skill["provenance"]["writer"] != "review":
             self.narrator.line("Ana's agent had saved the skill itself, so the review had nothing to add.")
-        _require(skill["scope"] == "private", "The skill is not private.")
         self.narrator.line(f"{skill['name']}: {skill['description']}")
         return "The skill passed the gate. It is signed, and private to Ana."
 

@@ -140,10 +140,9 @@ class Conversation:
         headers = [(b"Host", endpoint.authority(443 if tls else 80).encode()), *passed_on(request)]
         if credential := choose(bound, request.method.decode(), target.decode("latin-1")):
             headers = with_credential(headers, credential.header())
+            reason += f" It was a {request.method.decode()[:20]}."
         elif bound:
             reason += " No secret's limits cover this request, so it went without one."
-        if bound:
-            headers = [*without(headers, b"accept-encoding"), (b"Accept-Encoding", b"identity")]
 
         reused = self._line and self._line.endpoint == endpoint and self._line.is_quiet() and self._line
         way = reused or self._dialler.route(endpoint)
@@ -152,12 +151,17 @@ class Conversation:
             self._hang_up()
             way = self._line = self._dialler.open(way, tls=tls)
 
+        hidden = [form.encode() for each in bound for form in each.forms()]
+        if hidden := hidden + (way.upstream.hidden if way.upstream else []):
+            # A secret is found only in a response that is whole and uncompressed.
+            headers = without(headers, b"accept-encoding", b"range", b"if-range", b"request-range")
+            headers.append((b"Accept-Encoding", b"identity"))
         send_request(self._client, way, request.method, target, headers)
         if not (response := receive_response(way, self._limits.idle_seconds)):
             if reused:  # the server closed it just then, and clients know when to try again after that
                 raise ConnectionResetError
             raise Refused(502, f"{endpoint} gave no valid HTTP response.")
-        return_response(self._client, way, response, [form.encode() for c in bound for form in c.forms()])
+        return_response(self._client, way, response, hidden)
         if not way.peer.next_cycle():
             self._hang_up()
 

@@ -27,6 +27,8 @@ MAX_ADDRESSES = 4
 class Upstream:
     endpoint: Endpoint
     headers: list[tuple[bytes, bytes]] = field(repr=False)
+    hidden: list[bytes] = field(repr=False)
+    """Its login, which its error pages may quote."""
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,10 @@ def _upstream(text: str) -> Upstream:
         raise wrong from None
     if url.scheme != "http" or url.path.strip("/") or url.query or url.fragment:
         raise wrong
-    basic = b"Basic " + base64.b64encode(unquote_to_bytes(login))
-    return Upstream(endpoint, [(b"Proxy-Authorization", basic)] if login else [])
+    basic = base64.b64encode(unquote_to_bytes(login))
+    if not login:
+        return Upstream(endpoint, [], [])
+    return Upstream(endpoint, [(b"Proxy-Authorization", b"Basic " + basic)], [basic, unquote_to_bytes(login)])
 
 
 def _certificates(file: Path) -> str:

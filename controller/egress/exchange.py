@@ -45,7 +45,10 @@ def return_response(client: Peer, line: Line, response: h11.Response, hidden: Se
             if codings not in INFLATABLE:
                 raise Refused(502, f"{line.endpoint} used a compression that cannot be searched for secrets.")
             headers, body = without(headers, b"content-encoding", b"content-length"), inflated(body)
-        headers = [(masked(name, hidden), masked(value, hidden)) for name, value in headers]
+        headers = [
+            (masked(name, hidden), masked(value, hidden))
+            for name, value in without(headers, b"accept-ranges")
+        ]
         body = masked_stream(body, hidden)
     reason = masked(response.reason, hidden)
     client.send(h11.Response(status_code=response.status_code, reason=reason, headers=headers))

@@ -77,10 +77,13 @@ class Importer:
         author, target, secrets = Author(actor, "import"), parcel.target, self.secrets_of(actor.id)
         texts = dict.fromkeys(entry.replace("\r\n", "\n").strip() for entry in parcel.entries)
         added: list[str] = []
+        known = self.memory.ever_held(actor, target)
         for text in filter(None, texts):
             name = " ".join(scrub_text(text, secrets).split())
             try:
-                if dry_run:
+                if text in known:  # even if it has been edited, removed or declined since
+                    written = Written("", changed=False)
+                elif dry_run:
                     written = self._rehearse(author, target, text, added)
                 else:
                     written = self.memory.remember(author, target, text)

@@ -1,6 +1,8 @@
 """The reviewer's tools: the agent's own, bound to what the transcript shows and to what it has read."""
 
 import json
+import math
+import re
 from dataclasses import replace
 
 from pydantic import Field
@@ -55,18 +57,20 @@ class CitedSkillManage(SkillManage):
         raise Forbidden(f"You have not read all of {path} as it is now. View it first, then patch it.")
 
     def _knows(self, bench: Bench, path: str) -> bool:
+        """A patch quotes what it changes, so any page will do. Replacing a file takes every page."""
+        pages: list[tuple[float, float]] = []
         for message in bench.lease.state.conversation:
             call, result = message.answers, message.event
             if call and isinstance(result, e.ToolResult) and (result.loaded or result.wrote):
-                arguments = json.loads(call.arguments)
-                if (arguments.get("name"), arguments.get("file_path") or SKILL_FILE) == (
-                    self.name,
-                    path,
-                ) and (
-                    self.action == "patch" or (arguments.get("action") != "patch" and MORE not in result.text)
-                ):
-                    return True
-        return False
+                given = json.loads(call.arguments)
+                named = (given.get("name"), given.get("file_path") or SKILL_FILE)
+                if named == (self.name, path) and given.get("action") != "patch":
+                    more = re.search(rf"{re.escape(MORE)}(\d+)\]", result.text)
+                    pages.append((float(given.get("offset") or 0), int(more[1]) if more else math.inf))
+        read = 0.0
+        for start, end in sorted(pages):
+            read = max(read, end) if start <= read else read
+        return bool(pages) if self.action == "patch" else read == math.inf
 
 
 REVIEW_TOOLS: tuple[type[Tool], ...] = (CitedMemory, SkillsList, SkillView, CitedSkillManage)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, Library, team_slot
-from controller.library.intake import Author, Intake, Written
+from controller.library.intake import Author, Intake, Written, refuse_revoked
 from controller.library.records import Remove
 from controller.library.revision import File, Revision
-from controller.library.skill_format import check_name, check_skill, read_skill
+from controller.library.skill_format import check_name, check_skill, decode_skill, read_skill
 from controller.library.storage import get_revision
 
 __all__ = ["Author", "Files", "Gate", "Written", "read_revision"]
@@ -42,8 +42,7 @@ class Gate:
         held = self._intake.check(author, revision)
         with self._library.writing(author.actor) as (catalog, draft):
             slot, holdings = catalog.private_slot(name), draft.holdings
-            if revision.digest in holdings.revoked:
-                raise Forbidden("An admin revoked exactly this content, so it cannot be saved again.")
+            refuse_revoked(catalog, revision)
             present = catalog.find(name)
             for version in filter(None, [holdings.held(slot), present, holdings.archived(slot)]):
                 if get_revision(draft.connection, version.digest).reads_as(revision):
@@ -53,7 +52,7 @@ class Gate:
                 return Written(present.digest, changed=False)  # it was improved since it was imported
             if dry_run:
                 return Written(revision.digest, held=held)
-            return self._intake.write(catalog, draft, author, slot, revision, holdings.base(slot), held)
+            return self._intake.write(catalog, draft, author, slot, revision, None, held)
 
     def change_skill(self, author: Author, name: str, change: Callable[[Revision], Files]) -> Written:
         """Changing one of the team's skills makes a private version of it."""
@@ -63,7 +62,7 @@ class Gate:
         _check_edit(name, old.files[SKILL_FILE].data, revision.files[SKILL_FILE].data)
         if revision.digest == old.digest:
             return Written(old.digest, changed=False)
-        held = self._intake.check(author, revision)
+        held = self._intake.check(author, revision, accepted=old if parent == old.digest else None)
         with self._library.writing(author.actor) as (catalog, draft):
             if _editable(catalog, author, name)[0].digest != old.digest:
                 raise Conflict(f"The skill {name} has just changed. View it again.")
@@ -129,8 +128,8 @@ def _check_edit(name: str, old: bytes, new: bytes) -> None:
         check_skill(name, new)
 
 
-def _frontmatter(data: bytes) -> list[bytes]:
-    return re.split(rb"(?m)^---[ \t\r]*$", data.removeprefix(b"\xef\xbb\xbf"), maxsplit=2)[:2]
+def _frontmatter(data: bytes) -> list[str]:
+    return re.split(r"(?m)^---[ \t]*$", decode_skill(data), maxsplit=2)[:2]
 
 
 def _editable(catalog: Catalog, author: Author, name: str) -> tuple[Revision, str | None]:

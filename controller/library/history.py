@@ -7,6 +7,7 @@ from controller.errors import NotFound
 from controller.library.catalog import Catalog, Library, Scope, scope_of, team_slot
 from controller.library.holdings import Version
 from controller.library.intake import Intake
+from controller.library.memory import Memory
 from controller.library.records import Decline, Remove, Writer
 from controller.library.revision import Revision, diff
 from controller.library.storage import get_revision
@@ -24,9 +25,10 @@ class Edition(BaseModel):
 
 
 class History:
-    def __init__(self, library: Library, intake: Intake, accounts: Accounts) -> None:
+    def __init__(self, library: Library, intake: Intake, memory: Memory, accounts: Accounts) -> None:
         self._library = library
         self._intake = intake
+        self._memory = memory
         self._accounts = accounts
 
     def editions(self, actor: Actor, name: str) -> list[Edition]:
@@ -73,14 +75,16 @@ class History:
                 if _wrote(run, version):
                     draft.append(actor, version.slot, version.digest, Decline())
                     undone += 1
-            for version in holdings.in_scope(actor.id):
-                if _wrote(run, version):
-                    before = _before(run, holdings.history(version.slot))
-                    # Removing it first withdraws any offer of it to the team.
-                    draft.append(actor, version.slot, version.digest, Remove())
-                    if before and holdings.is_active(actor.id, before.digest):
-                        self._intake.restore(catalog, draft, version.slot, before)
-                    undone += 1
+            written = [version for version in holdings.in_scope(actor.id) if _wrote(run, version)]
+            earlier = [_before(run, holdings.history(version.slot)) for version in written]
+            for version in written:  # which also makes room, and withdraws any offer of it to the team
+                draft.append(actor, version.slot, version.digest, Remove())
+            for version in filter(None, earlier):
+                if holdings.is_active(actor.id, version.digest):
+                    if version.slot.kind != "skill":
+                        self._memory.check_room(catalog, catalog.describe_entry(version))
+                    self._intake.restore(catalog, draft, version.slot, version)
+            undone += len(written)
         return undone
 
 

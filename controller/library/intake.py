@@ -1,21 +1,24 @@
 """The one step that every private write takes: checked, stored by digest and signed, or refused."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from controller.accounts import Actor
-from controller.errors import Forbidden, Invalid, TooLarge
-from controller.library.catalog import Catalog
+from controller.errors import Conflict, Forbidden, Invalid, TooLarge, Unverified
+from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, team_slot
 from controller.library.checks import find_hazards
 from controller.library.holdings import Version
 from controller.library.ledger import Draft
 from controller.library.records import Slot, Write, Writer
 from controller.library.revision import Revision
 from controller.library.sharing import Sharing
+from controller.library.skill_format import read_skill
 from controller.library.storage import get_revision, put_revision
 from controller.sessions.events import Observed
 
 MAX_HELD = 100
+REVOKED = "An admin revoked exactly this content, so it cannot be saved again."
 
 
 @dataclass(frozen=True)
@@ -59,13 +62,16 @@ class Intake:
         self.sharing = sharing
         self._stored_secrets = stored_secrets
 
-    def check(self, author: Author, revision: Revision) -> tuple[str, ...]:
+    def check(self, author: Author, revision: Revision, accepted: Revision | None = None) -> tuple[str, ...]:
         """Why it would be held. It is slow on a large skill, so call it before opening the ledger."""
         for secret in self._stored_secrets(author.actor.id):
             for path, file in revision.files.items():
                 if secret.encode() in file.data:
                     raise Invalid(f"{path} holds the value of a stored secret. Take it out.")
-        return (*author.held, *sorted({finding.code for finding in find_hazards(revision.files)}))
+        codes = _hazards(revision)
+        if codes and accepted:  # an edit is not held for what the skill already had
+            codes &= _hazards(revision.added_since(accepted)) | (codes - _hazards(accepted))
+        return (*author.held, *sorted(codes))
 
     def write(
         self,
@@ -78,7 +84,12 @@ class Intake:
         held: tuple[str, ...],
     ) -> Written:
         holdings = draft.holdings
-        if held and not holdings.held(slot) and len(holdings.held_in(slot.scope)) >= MAX_HELD:
+        waiting = holdings.held(slot)
+        if waiting and author.writer not in ("owner", "import") and not author.began(waiting):
+            raise Conflict("Another change to this is held. Ask the user to accept or decline that first.")
+        if slot.kind == "skill":
+            refuse_revoked(catalog, revision)
+        if held and not waiting and len(holdings.held_in(slot.scope)) >= MAX_HELD:
             raise TooLarge(f"{MAX_HELD} lessons are already waiting for the user to accept or decline them.")
         change = Write(
             base=holdings.base(slot),
@@ -107,7 +118,7 @@ class Intake:
         self, catalog: Catalog, draft: Draft, slot: Slot, revision: Revision, change: Write
     ) -> Written:
         if revision.digest in draft.holdings.revoked:
-            raise Forbidden("An admin revoked exactly this content, so it cannot be saved again.")
+            raise Forbidden(REVOKED)
         put_revision(draft.connection, revision)
         draft.append(catalog.actor, slot, revision.digest, change)
         return Written(
@@ -116,3 +127,18 @@ class Intake:
             held=change.held,
             offered=not change.held and self.sharing.offer_fix(catalog, draft, slot),
         )
+
+
+def refuse_revoked(catalog: Catalog, revision: Revision) -> None:
+    """Other line ends, or another category, do not make it another skill."""
+    own, holdings = revision.without(CATEGORY_FILE), catalog.holdings
+    for version in holdings.history(team_slot(read_skill(revision.files[SKILL_FILE].data).name)):
+        with suppress(Unverified):
+            if version.digest in holdings.revoked and own.reads_as(
+                get_revision(catalog.connection, version.digest).without(CATEGORY_FILE)
+            ):
+                raise Forbidden(REVOKED)
+
+
+def _hazards(revision: Revision) -> set[str]:
+    return {finding.code for finding in find_hazards(revision.files)}

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from controller.accounts import Actor
 from controller.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge
 from controller.ids import new_id
 from controller.library.catalog import ENTRY_FILE, TARGETS, Catalog, Library, MemoryEntry, Target
@@ -9,7 +10,7 @@ from controller.library.intake import Author, Intake, Written
 from controller.library.ledger import Draft
 from controller.library.records import TEAM, Remove, Slot
 from controller.library.revision import SALT_FILE, File, Revision
-from controller.library.storage import erase_revision, get_revision
+from controller.library.storage import erase_attachment, erase_revision, get_revision
 from controller.settings.schema import MemorySettings
 from controller.signing.salted import new_salt
 
@@ -74,6 +75,16 @@ class Memory:
             for slot in slots:
                 _erase(catalog, draft, slot, list(written[slot]))
 
+    def ever_held(self, actor: Actor, target: Target) -> set[str]:
+        """The text of every version that the user has had and not erased."""
+        with self._library.reading(actor) as catalog:
+            return {
+                get_revision(catalog.connection, digest).text_of(ENTRY_FILE)
+                for slot, digests in catalog.holdings.writes_of(actor.id).items()
+                if slot.kind == TARGETS[target]
+                for digest in digests
+            }
+
     def check_room(self, catalog: Catalog, entry: MemoryEntry) -> None:
         others = [other for other in self._entries(catalog, entry.target) if other.id != entry.id]
         self._check_room(entry.target, others, entry.content)
@@ -136,6 +147,9 @@ def _slot(catalog: Catalog, entry: MemoryEntry) -> Slot:
 def _erase(catalog: Catalog, draft: Draft, slot: Slot, digests: list[str]) -> None:
     """What the team was given stays the team's."""
     draft.append(catalog.actor, slot, digests[-1], Remove(keep="nothing"))
-    promoted = {v.digest for v in draft.holdings.history(Slot(scope=TEAM, kind=slot.kind, key=slot.key))}
-    for digest in set(digests) - promoted:
+    shared = Slot(scope=TEAM, kind=slot.kind, key=slot.key)
+    for digest in set(digests) - {version.digest for version in draft.holdings.history(shared)}:
         erase_revision(draft.connection, digest)
+    for proposal in draft.holdings.proposals_for(shared):
+        if proposal.outcome != "promoted":
+            erase_attachment(draft.connection, proposal.evidence)

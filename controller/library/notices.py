@@ -9,7 +9,12 @@ from controller.library.catalog import Catalog
 from controller.library.sharing import Sharing
 
 NEWS_FOR = 7 * DAY
-ENDINGS = {"rejected": "was rejected", "expired": "has expired", "conflict": "is in conflict"}
+ENDINGS = {
+    "rejected": "was rejected",
+    "expired": "has expired",
+    "conflict": "is in conflict",
+    "withdrawn": "was withdrawn by its first author",
+}
 
 
 class Notice(BaseModel):
@@ -34,6 +39,8 @@ def _about_proposals(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
         state = sharing.state_of(holdings, proposal)
         ended = proposal.decisions[-1].at if proposal.decisions else sharing.expiry(proposal)
         concerned = catalog.actor.id in proposal.authors or (reviews and state == "expired")
+        if state == "withdrawn":  # its first author knows
+            concerned = catalog.actor.id in proposal.authors[1:]
         if concerned and state in ENDINGS and now() < ended + NEWS_FOR:
             text = f"The proposal of {proposal.shared.slot.key} {ENDINGS[state]}."
             yield _notice(state, text, f"proposals show {proposal.id}")

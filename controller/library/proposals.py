@@ -110,10 +110,11 @@ class Proposals:
         with self._library.reading(actor) as catalog:
             proposal, connection = _find(catalog, proposal_id), catalog.connection
             old = get_revision(connection, proposal.base) if proposal.base else Revision({})
-            erased = proposal.shared.digest in catalog.holdings.erased
-            new = old if erased else get_revision(connection, proposal.shared.digest)
+            # What was taken back is private again.
+            gone = proposal.outcome == "withdrawn" or proposal.shared.digest in catalog.holdings.erased
+            new = old if gone else get_revision(connection, proposal.shared.digest)
             provenance = provenance_of(proposal.source, self._accounts)
-            attached = get_attachment(connection, proposal.evidence)
+            attached = None if gone else get_attachment(connection, proposal.evidence)
             if actor.id != proposal.shared.actor and not actor.may("review proposals"):
                 # Whoever shared the same bytes later is not shown the first author's work.
                 provenance, attached = provenance.without_session(), None

@@ -1,5 +1,6 @@
 """A revision is an immutable file tree, named by a digest of every path, byte and executable bit."""
 
+import codecs
 import hashlib
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -22,6 +23,12 @@ class File:
     executable: bool = False
 
     def text(self) -> str | None:
+        """As people save it: UTF-8, UTF-16 with its mark, or Windows-1252. None for a binary file."""
+        if self.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            return self.data.decode("utf-16", "replace")
+        return None if b"\0" in self.data else self.utf8() or self.data.decode("cp1252", "replace")
+
+    def utf8(self) -> str | None:
         try:
             return None if b"\0" in self.data else self.data.decode()
         except UnicodeDecodeError:
@@ -49,7 +56,7 @@ class Revision:
 
     def text_of(self, path: str) -> str:
         if (text := self.file(path).text()) is None:
-            raise Invalid(f"{path} is not UTF-8 text.")
+            raise Invalid(f"{path} is not a text file.")
         return text
 
     def readable(self) -> "Revision":
@@ -59,6 +66,23 @@ class Revision:
     def reads_as(self, other: "Revision") -> bool:
         """Whether they differ at most in the line ends of their text files."""
         return self._with_lf() == other._with_lf()
+
+    def without(self, path: str) -> "Revision":
+        return Revision({other: file for other, file in self.files.items() if other != path})
+
+    def added_since(self, old: "Revision") -> "Revision":
+        """The lines that the old one lacks, file by file."""
+        added = {}
+        for path, file in self.files.items():
+            if (before := old.files.get(path)) != file:
+                had = (
+                    set(before.data.split(b"\n"))
+                    if before and before.executable == file.executable
+                    else set()
+                )
+                lines = [line for line in file.data.split(b"\n") if line not in had]
+                added[path] = File(b"\n".join(lines), file.executable)
+        return Revision(added)
 
     def _with_lf(self) -> dict[str, File]:
         return {

@@ -48,3 +48,7 @@ def get_attachment(connection: Connection, digest: str) -> bytes | None:
     if not isinstance(row.data, bytes) or salted_digest(row.salt, row.data) != digest:
         raise Unverified(f"Attachment {digest[:12]} does not match its digest, so it is withheld.")
     return row.data
+
+
+def erase_attachment(connection: Connection, digest: str) -> None:
+    connection.execute(delete(attachments).where(attachments.c.digest == digest))

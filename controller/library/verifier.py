@@ -132,7 +132,7 @@ class Verifier:
         # The author's copy would otherwise hide every later version of the team's from them.
         for author in proposal.authors:
             own = self.holdings.written_by(author, source.digest)
-            if own and self.holdings.base(own.slot) == source.digest:
+            if own and self.holdings.base(own.slot) == source.digest and not self.holdings.held(own.slot):
                 self.holdings.vacate(own.slot)
 
     def _undecided(self, record: r.Record, proposal_id: str) -> Proposal:

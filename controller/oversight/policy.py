@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from posixpath import basename
 
 from controller.accounts import Actor
+from controller.errors import Forbidden
 from controller.settings.oversight import YoloSettings
 
 
@@ -22,6 +23,11 @@ def yolo_refusal(settings: YoloSettings, actor: Actor, profile: str, unenforced:
             "/yolo is off, as sandboxes here have no resource limits. An admin can set yolo.without_limits."
         )
     return None
+
+
+def refuse_forbidden(rules: Iterable[str], commands: Sequence[Sequence[str]]) -> None:
+    if rule := broken_rule(rules, commands):
+        raise Forbidden(f"Not run: an admin forbids `{rule}`. Do not work around this; report it.")
 
 
 def broken_rule(rules: Iterable[str], commands: Sequence[Sequence[str]]) -> str | None:

@@ -36,7 +36,9 @@ def said(event: e.Event | None) -> Said | None:
         case e.UserMessage():
             return Said("user", event.text)
         case e.AssistantMessage():
-            calls = [_call_text(call) for call in event.calls if call.name != TOOL]
+            calls = [
+                _call_text(call) for call in event.calls if call.name not in (TOOL, "memory", "skill_manage")
+            ]
             text = "\n".join([event.text, *calls]).strip()
             return Said("assistant", text) if text else None
         case e.ToolResult() if not event.shows and event.name != TOOL:

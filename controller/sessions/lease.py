@@ -13,10 +13,10 @@ from controller.errors import Unverified
 from controller.sessions import events as e
 from controller.sessions.chain import link, read_entries
 from controller.sessions.inbox import STARTS_WORK
-from controller.sessions.scrubbing import scrub, scrub_text
+from controller.sessions.scrubbing import SecretsOf, scrub, scrub_text
 from controller.sessions.state import SessionState
 from controller.sessions.tables import events, inbox, loads, sessions
-from controller.sessions.usage import record_usage, record_use
+from controller.sessions.usage import add_time, record_usage, record_use
 
 _held = update(sessions).where(
     sessions.c.id == bindparam("session"), sessions.c.lease_epoch == bindparam("epoch")
@@ -30,20 +30,22 @@ class LeaseLost(Exception):
 
 
 class Lease:
-    def __init__(self, database: Database, live: Live, row: Row[*tuple[Any, ...]], duration: int) -> None:
+    def __init__(
+        self, database: Database, live: Live, row: Row[*tuple[Any, ...]], duration: int, secrets_of: SecretsOf
+    ) -> None:
         self.session_id: str = row.id
         self.user_id: str = row.user_id
         self.parent_id: str | None = row.parent_id
         self.profile: str = row.profile
         self.epoch: int = row.lease_epoch
         self.state = SessionState(row.id)
-        self.secrets: Sequence[str] = ()
-        """Values that must be in no event."""
         self.stop = threading.Event()
         """Set while an interrupt waits in the inbox, to cut short whatever is running."""
         self._database = database
         self._live = live
         self._duration = duration
+        self._secrets_of = secrets_of
+        self._secrets: Sequence[str] = ()
         self._mail = 0
         self._last_interrupt = 0
         self._signalling = threading.Lock()
@@ -66,10 +68,10 @@ class Lease:
     def append(self, *new: e.Event, also: Callable[[Connection], object] | None = None) -> None:
         """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
         rows, loaded = [], set(self.state.witness.loaded)
-        in_tools = self.state.meter.unbilled
+        in_tools, self._secrets = self.state.meter.unbilled, self._secrets_of(self.user_id)
         for event in new:
             entry, row = link(
-                self.session_id, self.state.seq + 1, self.state.head, scrub(event, self.secrets)
+                self.session_id, self.state.seq + 1, self.state.head, scrub(event, self._secrets)
             )
             self.state.apply(entry)
             rows.append(row)
@@ -96,6 +98,8 @@ class Lease:
         match event:
             case e.ModelCall():
                 record_usage(connection, self.user_id, self.parent_id or self.session_id, event, in_tools)
+            case e.TurnEnded() if in_tools:
+                add_time(connection, self.user_id, self.parent_id or self.session_id, in_tools)
             case e.ToolResult(loaded=str(digest)) | e.SkillLoaded(digest=str(digest)) if not self.parent_id:
                 record_use(connection, self.user_id, digest)
 
@@ -107,7 +111,7 @@ class Lease:
     def tell(self, **notice: object) -> None:
         """Show watchers something that is not stored."""
         if isinstance(text := notice.get("text"), str):
-            notice["text"] = scrub_text(text, self.secrets)
+            notice["text"] = scrub_text(text, self._secrets)
         self._live.publish(self.session_id, notice)
 
     def take_mail(self) -> None:

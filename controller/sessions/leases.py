@@ -9,16 +9,20 @@ from controller.bus import Jobs, Lane, Live
 from controller.clock import SECOND, now
 from controller.database import Database
 from controller.sessions.lease import Lease
+from controller.sessions.scrubbing import SecretsOf
 from controller.sessions.tables import inbox, sessions
 
 WAKE_UP_LOST_AFTER = 2 * SECOND
 
 
 class Leases:
-    def __init__(self, database: Database, jobs: Jobs, live: Live, seconds: float) -> None:
+    def __init__(
+        self, database: Database, jobs: Jobs, live: Live, seconds: float, secrets_of: SecretsOf
+    ) -> None:
         self._database = database
         self._jobs = jobs
         self._live = live
+        self._secrets_of = secrets_of
         self._duration = int(seconds * SECOND)
         self._held: set[Lease] = set()
 
@@ -32,7 +36,7 @@ class Leases:
         if row is None:
             yield None
             return
-        lease = Lease(self._database, self._live, row, self._duration)
+        lease = Lease(self._database, self._live, row, self._duration, self._secrets_of)
         self._held.add(lease)
         try:
             yield lease

@@ -43,10 +43,16 @@ def report_on(entries: Iterable[Entry]) -> Report:
                 report.outcome = "running"
             case e.AssistantMessage() if event.text.strip():
                 report.summary = event.text
-            case e.ToolStarted(name="terminal"):
+            case e.ToolStarted(name="terminal" | "process"):
                 with suppress(ValueError, KeyError):
-                    report.commands.append(Command(command=str(json.loads(event.arguments)["command"])))
-            case e.ToolResult(name="terminal") if report.commands and report.commands[-1].failed is None:
+                    given = json.loads(event.arguments)
+                    text = (
+                        given["command"]
+                        if event.name == "terminal"
+                        else f"(sent to a process) {given['data']}"
+                    )
+                    report.commands.append(Command(command=str(text)))
+            case e.ToolResult() if report.commands and report.commands[-1].failed is None:
                 report.commands[-1].failed = event.failed
             case e.ToolResult(wrote=str()):
                 report.lessons.append(event.text)

@@ -9,12 +9,12 @@ from controller.accounts import Actor
 from controller.bus import Jobs
 from controller.clock import now
 from controller.database import Database, Page, Paging
-from controller.errors import Conflict, NotFound
+from controller.errors import Conflict, Invalid, NotFound
 from controller.ids import is_id, new_id
 from controller.sessions import events as e
 from controller.sessions.chain import Entry, read_entries
 from controller.sessions.inbox import post
-from controller.sessions.scrubbing import SecretsOf, scrub
+from controller.sessions.scrubbing import SecretsOf, scrub, scrub_text
 from controller.sessions.state import Status
 from controller.sessions.tables import events, loads, sessions
 
@@ -62,6 +62,7 @@ class Sessions:
     def create(
         self, actor: Actor, *, title: str = "", yolo: bool = False, profile: str = "default"
     ) -> Session:
+        title = scrub_text(title, self.secrets_of(actor.id))
         with self._database.write() as connection:
             session_id = add_session(connection, new_id(), actor.id, title=title, yolo=yolo, profile=profile)
             return _owned(connection, actor, session_id)
@@ -87,7 +88,11 @@ class Sessions:
     def post(
         self, actor: Actor, session_id: str, event: e.Event, *, ahead: Sequence[e.Event] = ()
     ) -> Session:
-        event = scrub(event, self.secrets_of(actor.id))
+        given, event = event, scrub(event, self.secrets_of(actor.id))
+        if event != given and isinstance(event, e.ExecRequested):
+            raise Invalid(
+                "That command holds the value of a stored secret, which must stay out of sandboxes."
+            )
         with self._database.write() as connection:
             session = _owned(connection, actor, session_id, lock=True)
             session.require_sound()

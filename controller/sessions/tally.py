@@ -25,13 +25,15 @@ class Tally:
 class Meter:
     run: Tally = field(default_factory=Tally)
     unbilled: int = 0
-    """Time in tools since the last model call, with whose successor it is entered in the user's usage."""
+    """Time in tools that the user's usage lacks until the next model call, or the end of the turn."""
     _tool_started: int | None = None
 
     def count(self, event: e.Event, at: int) -> None:
         match event:
             case e.ModelCall(usage=usage):
                 self.run += Tally(1, usage.input_tokens + usage.output_tokens, event.cost, event.milliseconds)
+                self.unbilled = 0
+            case e.TurnEnded():
                 self.unbilled = 0
             case e.ToolStarted():
                 self._tool_started = at

@@ -21,7 +21,9 @@ def transcribe(messages: Iterable[Message]) -> Iterator[str]:
 
 
 def subject_of(call: ToolCall) -> str:
-    """The call, or for one that writes a skill only which skill."""
+    """The call, but of one that writes to the library only what it writes to."""
+    if call.name == "memory":
+        return call.name
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         if call.name == "skill_manage":
             return f"skill_manage on {json.loads(call.arguments)['name']}"

@@ -1,7 +1,7 @@
 """What each user's agent has used: tokens, money and skills. It stays when a session is deleted."""
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, func, insert, select
+from sqlalchemy import Connection, func, insert, select, update
 from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.accounts import Actor
@@ -26,6 +26,12 @@ def record_usage(
 ) -> None:
     row = {"user_id": user_id, "session_id": session_id, "at": now(), "model": call.model, "cost": call.cost}
     connection.execute(_insert, row | dict(call.usage) | {"milliseconds": call.milliseconds + in_tools})
+
+
+def add_time(connection: Connection, user_id: str, session_id: str, milliseconds: int) -> None:
+    last = select(func.max(usage.c.id)).where(usage.c.user_id == user_id, usage.c.session_id == session_id)
+    change = update(usage).where(usage.c.id == last.scalar_subquery())
+    connection.execute(change.values(milliseconds=usage.c.milliseconds + milliseconds))
 
 
 def record_use(connection: Connection, user_id: str, digest: str) -> None:

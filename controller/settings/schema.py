@@ -200,6 +200,14 @@ class Settings(Section):
             for name, model in self.models.items()
         }
 
+    def unpriced_model(self) -> str | None:
+        """One whose calls would count as free against a budget on cost, though nobody said that they are."""
+        prices = {"input_price", "output_price"}
+        return next(
+            (name for name, model in self.offered_models().items() if not prices & model.model_fields_set),
+            None,
+        )
+
     @model_validator(mode="after")
     def _names_what_exists(self) -> Self:
         if self.models and not self.model.name:
@@ -207,6 +215,10 @@ class Settings(Section):
         for key in ("fallback_model", "cheap_model"):
             if (name := getattr(self.agent, key)) and name not in self.offered_models():
                 raise OperatorError(f"The setting agent.{key} names {name!r}, which is not among models.")
+        if any(budget.cost for _, budget in self.budget) and (name := self.unpriced_model()):
+            raise OperatorError(
+                f"A budget on cost needs every model's prices. Set them for {name}, to 0 if it is free."
+            )
         if unknown := set(self.yolo.barred_profiles) - {"default", *self.sandbox.profiles}:
             raise OperatorError(
                 f"The setting yolo.barred_profiles names {min(unknown)!r}, which is no profile."

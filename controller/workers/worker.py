@@ -28,11 +28,16 @@ class Worker:
         self._settings = settings = service.settings
         self._resources = service.resources()
         self._workspaces = service.workspaces
-        self._leases = Leases(service.database, service.jobs, service.live, settings.worker.lease_seconds)
+        self._leases = Leases(
+            service.database,
+            service.jobs,
+            service.live,
+            settings.worker.lease_seconds,
+            service.secrets.values_for,
+        )
         self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads)
         self._stopping = threading.Event()
         self._curator = service.curator
-        self._secrets_of = service.secrets.values_for
 
         def toolbox(*tools: type[Tool]) -> Toolbox:
             return Toolbox(tool for tool in tools if tool.tool != "memory" or service.memory.limits)
@@ -89,7 +94,6 @@ class Worker:
         except (Unverified, ValueError, LookupError) as error:
             log.error("session withheld", session=lease.session_id, cause=str(error))
             return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
-        lease.secrets = self._secrets_of(lease.user_id)
         loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
         try:
             unfinished = loop.run(self._settings.worker.slice_seconds)

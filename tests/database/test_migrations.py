@@ -49,5 +49,5 @@ def test_a_bad_database_url_is_named_without_its_password(serve):
 
 def test_nothing_in_the_home_is_open_to_other_accounts(team):
     assert team.home.stat().st_mode & 0o077 == 0
-    secret = [team.home / "hermetic.db", *(team.home / "keys").glob("*.pem")]
-    assert [file.stat().st_mode & 0o077 for file in secret] == [0] * 4
+    secret = [team.home / "hermetic.db", *(team.home / "keys").iterdir()]
+    assert {file.stat().st_mode & 0o077 for file in secret if file.suffix != ".lock"} == {0}

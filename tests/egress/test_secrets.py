@@ -104,3 +104,19 @@ def test_values_are_write_only_and_private(any_team):
         assert (answer.status_code, VALUE in answer.text) == (422, False)
     ana.ok("DELETE", "/secrets/token")
     assert any_team.service.secrets.values_for(user_id) == ()
+
+
+def test_a_secret_cannot_be_fetched_in_ranges(origins, door):
+    origin = origins.start(lambda _: reply(VALUE.encode(), "Accept-Ranges: bytes"))
+    proxy = door(origin)
+    assert proxy.get(origin.url, headers={"Range": "bytes=0-5"}).headers["Accept-Ranges"]
+    store(proxy.ana, origin)
+    assert "Accept-Ranges" not in proxy.get(origin.url, headers={"Range": "bytes=0-5"}).headers
+    assert [seen.headers["Range"] for seen in origin.seen] == ["bytes=0-5", None]
+
+
+def test_the_login_of_an_upstream_proxy_is_not_echoed_either(origins, door):
+    origin = origins.start(tls=False)
+    company = origins.start(lambda seen: reply(seen.headers["Proxy-Authorization"].encode()), tls=False)
+    proxy = door(origin, upstream_proxy=f"http://me:hunter2@{company.host}", upstream_resolves=True)
+    assert proxy.get(origin.url).text == "Basic " + "*" * 16

@@ -46,11 +46,12 @@ def test_a_reviewer_cannot_replace_a_long_file_that_it_never_read_nor_remove_any
     chat = ana.session()
     chat.do(create_skill("deploy"), manage("write_file", file_path="api.md", file_content="line\n" * 800))
     shrink = manage("write_file", file_path="api.md", file_content="line\n" * 10)
-    unread, _, still, deleting, forgetting, _, read = review(
+    unread, _, _, still, deleting, forgetting, _, read = review(
         team,
         chat,
         manage("edit", content=skill_text("deploy", "Short.")),
         call("skill_view", name="deploy"),
+        call("skill_view", name="deploy", file_path="api.md", offset=3990),
         shrink,
         manage("delete"),
         call("memory", action="remove", old_text="x"),

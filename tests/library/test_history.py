@@ -52,3 +52,13 @@ def test_what_sessions_taught_is_undone_one_step_at_a_time(ana):
     assert body_of(ana) == "One."
     ana.ok("POST", f"{chats[0].path}/unlearn")
     assert ana.skills() == set()
+
+
+def test_an_undo_that_would_overfill_memory_is_refused_whole(serve):
+    admin = serve(memory__memory_char_limit=20).admin
+    admin.ok("POST", "/memory", content="A rather long note")
+    chat = admin.session()
+    chat.do(call("memory", action="replace", old_text="long", content="Short"))
+    admin.ok("POST", "/memory", content="Another note")
+    assert admin.post(f"{chat.path}/unlearn").status_code == 413
+    assert [entry["content"] for entry in admin.items("/memory")] == ["Short", "Another note"]

@@ -3,7 +3,8 @@ import json
 from sqlalchemy import select
 
 from controller.demo.scripted import call
-from controller.library.tables import revision_files
+from controller.library.tables import attachments, revision_files
+from tests.support.team import eventually
 
 
 def add(person, content, target="memory"):
@@ -17,7 +18,9 @@ def promote(team, person, entry):
 
 def stored(team):
     with team.service.database.read() as connection:
-        return b"".join(connection.scalars(select(revision_files.c.data)))
+        return b"".join(
+            connection.scalars(select(revision_files.c.data).union_all(select(attachments.c.data)))
+        )
 
 
 def test_a_note_is_promoted_to_every_prompt_and_revoked_from_them(any_team):
@@ -64,6 +67,10 @@ def test_erasing_destroys_every_version_and_the_ledger_still_verifies(stores, se
     for session in (chat, live):
         session.do()
         assert "asthma" not in json.dumps(team.model.requests[-1].body)
+    assert team.admin.items("/search", q="asthma") == []
+    team.admin.ok("POST", f"{chat.path}/learn")
+    eventually(lambda: chat.events("review_finished"))
+    assert "asthma" not in json.dumps(team.model.requests[-1].body)
     assert "quarantine" not in live.do(call("memory", action="add", content="Later."))[0]
     team.stop()
     team = serve(stores)
@@ -72,7 +79,7 @@ def test_erasing_destroys_every_version_and_the_ledger_still_verifies(stores, se
 
 def test_erasing_all_reaches_removed_entries_and_proposals_but_not_the_teams(team, ana):
     promote(team, ana, add(ana, "Given to the team."))
-    pending = ana.ok("POST", f"/memory/{add(ana, 'Offered.')['id']}/share")
+    pending = ana.ok("POST", f"/memory/{add(ana, 'Offered.')['id']}/share", note="Offered.")
     ana.do(
         call("memory", action="add", content="Dropped."), call("memory", action="remove", old_text="Dropped")
     )

@@ -1,10 +1,11 @@
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from controller.clock import DAY
-from controller.demo.scripted import say
+from controller.demo.scripted import Answer, call, say
+from controller.errors import OperatorError
 from controller.sessions.tables import usage
-from tests.support.team import sh
+from tests.support.team import eventually, sh
 
 ENDLESS = [sh(f"echo {n}") for n in range(50)]
 
@@ -67,3 +68,40 @@ def test_the_days_budget_spans_a_users_sessions_even_deleted_ones(stores, serve)
     with team.service.database.write() as connection:
         connection.execute(update(usage).values(at=usage.c.at - DAY))
     assert late.do(sh("true"))
+
+
+def test_a_budget_on_cost_needs_prices(serve):
+    team = serve()
+    refused = team.admin.post(
+        f"{team.admin.session().path}/messages", json={"text": "Go.", "budget": {"cost": 1}}
+    )
+    assert (refused.status_code, "prices of scripted" in refused.text) == (422, True)
+    with pytest.raises(OperatorError, match="every model's prices"):
+        serve(budget__day__cost=1)
+
+
+def test_tokens_are_estimated_where_the_provider_reports_none(ana):
+    ana.do(Answer(chunks=({"choices": [{"delta": {"content": "Done."}, "finish_reason": "stop"}]},)))
+    assert ana.items("/usage")[0]["input_tokens"] > 500
+
+
+def test_nothing_outlives_a_runs_own_budget_as_a_process_or_a_schedule(ana):
+    chat = ana.session(yolo=True)
+    later = call("cronjob", action="create", name="later", prompt="Go on.", schedule="every 1m")
+    prompt = ana.plans.add(sh("sleep 601", background=True), later, *ENDLESS)
+    ana.ok("POST", f"{chat.path}/messages", text=prompt, budget={"steps": 2})
+    assert chat.outcome() == "stopped"
+    assert "a budget of its own" in chat.events("tool_result")[1]["text"]
+    assert ana.items("/schedules") == []
+    assert chat.exec("grep -l '60[1]' /proc/[0-9]*/cmdline")["stdout"] == ""
+
+
+def test_time_in_an_interrupted_tool_counts_against_the_day(team, ana):
+    chat = ana.session()
+    chat.start(sh("sleep 0.5; touch late; sleep 600"))
+    eventually(lambda: ana.get(f"{chat.path}/files/late").is_success)
+    ana.ok("POST", f"{chat.path}/interrupt")
+    chat.settle()
+    with team.service.database.read() as connection:
+        [charged] = connection.scalars(select(usage.c.milliseconds))
+    assert charged == ana.ok("GET", f"{chat.path}/report")["spend"]["milliseconds"] >= 500

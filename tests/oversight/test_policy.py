@@ -3,6 +3,7 @@ import json
 import pytest
 
 from controller.agent.risk import assess
+from controller.demo.scripted import call
 from controller.oversight.policy import broken_rule
 from tests.support.team import Chat, eventually, sh
 
@@ -33,6 +34,15 @@ def test_deny_rules_hold_under_yolo_and_ask_nobody(serve):
         assert "an admin forbids `touch forbidden`" in denied
         assert "does not parse" in unclear
         assert allowed == "[exit code 0]"
+
+    def typed(request):
+        return call("process", action="write", id=request.results[0].split()[-1], data="touch forbidden\n")
+
+    assert "an admin forbids" in chat.do(sh("bash", background=True), typed)[1]
+    assert admin.ok("GET", f"{chat.path}/report")["commands"][1] == {
+        "command": "(sent to a process) touch forbidden\n",
+        "failed": True,
+    }
 
 
 @pytest.mark.parametrize(("lasts", "asks_again"), [("once", 2), ("session", 1), ("always", 0)])

@@ -13,7 +13,7 @@ def test_a_stored_secret_is_in_no_event_request_or_export_and_cannot_enter_the_l
     assert "0123456789abcdef" in ana.get(f"{earlier.path}/export").text
     ana.ok("PUT", "/secrets/forge", host="forge.test", value=VALUE)
 
-    chat, first = ana.session(), len(team.model.requests)
+    chat, first = ana.session(title=VALUE), len(team.model.requests)
     ana.put(f"{chat.path}/files/pasted", content=VALUE.encode())
     chat.send(f"Use {VALUE}")
     chat.settle()
@@ -22,7 +22,19 @@ def test_a_stored_secret_is_in_no_event_request_or_export_and_cannot_enter_the_l
         == ["[REDACTED]\n[exit code 0]"] * 2
     )
     assert chat.exec("cat pasted")["stdout"] == "[REDACTED]"
+    assert ana.post(f"{chat.path}/exec", json={"command": f"echo {VALUE}"}).status_code == 422
     seen = [chat.get(), chat.events(), [request.body for request in team.model.requests[first:]]]
     assert "0123456789abcdef" not in json.dumps(seen) + ana.get(f"{earlier.path}/export").text
     refused = ana.post("/memory", json={"content": f"The key is {VALUE}"})
     assert (refused.status_code, "stored secret" in refused.text) == (422, True)
+
+
+def test_a_secret_that_is_stored_during_a_turn_is_redacted_from_then_on(ana):
+    chat = ana.session()
+    ana.put(f"{chat.path}/files/pasted", content=VALUE.encode())
+
+    def after_storing(_):
+        ana.ok("PUT", "/secrets/forge", host="forge.test", value=VALUE)
+        return sh("cat pasted")
+
+    assert chat.do(after_storing) == ["[REDACTED]\n[exit code 0]"]

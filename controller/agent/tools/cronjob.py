@@ -30,10 +30,11 @@ class Cronjob(Tool):
     yolo: bool | None = None
 
     def run(self, bench: Bench) -> Outcome:
-        if bench.lease.state.unattended and self.action not in ("list", "pause", "remove"):
-            raise Forbidden(
-                "A scheduled run may only list, pause or remove schedules. Tell the user instead."
-            )
+        state = bench.lease.state
+        # What a schedule spends would be outside a budget that the user set for this turn.
+        if (state.unattended or state.budget) and self.action not in ("list", "pause", "remove"):
+            run = "scheduled run" if state.unattended else "run with a budget of its own"
+            raise Forbidden(f"A {run} may only list, pause or remove schedules. Tell the user instead.")
         return Outcome(shorten(self._act(bench), bench.max_chars - 50))
 
     def _act(self, bench: Bench) -> str:

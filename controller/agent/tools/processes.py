@@ -4,8 +4,10 @@ from typing import Literal
 
 from pydantic import AliasChoices, Field
 
+from controller.agent.risk import assess
 from controller.agent.tools.terminal import CAUSES, MAX_TIMEOUT
 from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.oversight.policy import refuse_forbidden
 from controller.sandboxes import ProcessInfo
 
 TAIL_BYTES = 2000
@@ -35,6 +37,8 @@ class Process(Tool):
             return Outcome("\n".join(map(_describe, sandbox.processes())) or "No background processes.")
         process_id = self.required("id")
         if self.action == "write":
+            if rules := bench.resources.settings.approvals.deny:  # the process may be a shell
+                refuse_forbidden(rules, assess(self.required("data")).commands)
             sandbox.write_process(process_id, self.required("data").encode())
             return Outcome("Sent.")
         if self.action == "kill":

@@ -17,7 +17,7 @@ from controller.library.gate import Author
 from controller.llm import ToolCall
 from controller.sandboxes import Sandbox
 from controller.sessions.lease import Lease
-from sandbox_image.executor.protocol import RESULTS, WORKSPACE
+from sandbox_image.executor.protocol import HOME, RESULTS, WORKSPACE
 
 
 @dataclass(frozen=True)

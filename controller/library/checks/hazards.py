@@ -1,12 +1,16 @@
 """The checks whose findings hold a write for its owner."""
 
+import codecs
 from collections.abc import Mapping
+from contextlib import suppress
 
+from controller.errors import UserError
 from controller.library.checks.credentials import credentials
 from controller.library.checks.finding import Code, Finding, capped, locate
 from controller.library.checks.hidden import comments, invisible
 from controller.library.checks.phrases import downloads, overrides
 from controller.library.revision import File
+from controller.library.skill_format import read_skill
 
 UNREADABLE = "An executable that is not text, so nobody can review what it does."
 
@@ -16,13 +20,23 @@ def find_hazards(files: Mapping[str, File]) -> list[Finding]:
     for path, file in sorted(files.items()):
         for finding in _in_file(path, file):
             found.setdefault(finding.code, []).append(finding)
+    for finding in _in_description(files):
+        found.setdefault(finding.code, [finding])
     return [finding for findings in found.values() for finding in capped(findings)]
 
 
+def _in_description(files: Mapping[str, File]) -> list[Finding]:
+    """It goes into prompts as YAML decodes it, and an escape can spell anything."""
+    with suppress(KeyError, UserError):
+        return _in_file("SKILL.md", File(read_skill(files["SKILL.md"].data).description.encode()))
+    return []
+
+
 def _in_file(path: str, file: File) -> list[Finding]:
-    exact = file.text()
-    # One stray byte must not exempt a file. Without its NULs, UTF-16 reads well enough too.
-    text = exact or file.data.replace(b"\0", b"").decode(errors="replace")
+    exact = file.utf8()
+    # One stray byte must not exempt a file. Without its NULs, UTF-16 with no mark reads well enough too.
+    wide = file.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and path == "SKILL.md"
+    text = exact or (wide and file.text()) or file.data.replace(b"\0", b"").decode(errors="replace")
     lower = text.lower()
     findings = [
         *locate("secret", path, text, credentials(text)),

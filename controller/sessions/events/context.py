@@ -1,0 +1,76 @@
+"""What the model is shown besides the conversation, and how a session is set."""
+
+from typing import Literal
+
+from controller.sessions.events.base import Frozen
+
+
+class ContextFrozen(Frozen):
+    """The revisions in the system prompt. Their text is fetched through the catalog at each use."""
+
+    type: Literal["context_frozen"] = "context_frozen"
+    skills: tuple[str, ...]
+    unlisted_skills: int
+    memory: tuple[str, ...]
+
+
+class WorkspaceNotes(Frozen):
+    """A workspace's AGENTS.md, which is untrusted."""
+
+    type: Literal["workspace_notes"] = "workspace_notes"
+    path: str
+    text: str
+    truncated: bool
+
+
+class SkillRequested(Frozen):
+    type: Literal["skill_requested"] = "skill_requested"
+    name: str
+
+
+class SkillLoaded(Frozen):
+    type: Literal["skill_loaded"] = "skill_loaded"
+    name: str
+    digest: str | None
+    """None if it could not be loaded. Then the text says why."""
+    text: str
+
+
+class Compacted(Frozen):
+    """Narrows what the model is shown, up to the messages with these numbers."""
+
+    type: Literal["compacted"] = "compacted"
+    summarised_through: int
+    summary: str
+    cleared_through: int
+
+
+class ContextReset(Frozen):
+    """The model is shown nothing from before this turn."""
+
+    type: Literal["context_reset"] = "context_reset"
+    reason: str
+
+
+class ModelChosen(Frozen):
+    type: Literal["model_chosen"] = "model_chosen"
+    model: str
+
+
+class YoloChanged(Frozen):
+    type: Literal["yolo_changed"] = "yolo_changed"
+    yolo: bool
+
+
+class Unattended(Frozen):
+    """Nobody is there to approve anything in the turn that follows."""
+
+    type: Literal["unattended"] = "unattended"
+    schedule: str
+
+
+class SessionExpiring(Frozen):
+    """Retention will delete the session unless it is used before then."""
+
+    type: Literal["session_expiring"] = "session_expiring"
+    expires_at: int

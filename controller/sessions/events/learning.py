@@ -1,0 +1,96 @@
+"""What has influenced a session, and the reviews that learn from it."""
+
+from typing import Literal
+
+from controller.sessions.events.base import Frozen
+
+
+class Span(Frozen, extra="forbid", frozen=True):
+    """A run of a session's events, pinned by the hash of its last."""
+
+    session: str
+    first: int
+    last: int
+    hash: str
+
+
+class Observed(Frozen, extra="forbid", frozen=True):
+    """What the controller itself saw of the run that taught a lesson. It is signed into the ledger."""
+
+    events: Span
+    review: Span | None = None
+    """The background review that drew the lesson from those events, if the agent did not."""
+    models: tuple[str, ...]
+    images: tuple[str, ...]
+    yolo: bool
+    context: tuple[str, ...]
+    """Digests of the revisions that were loaded or written, and of the memory that was in the prompt."""
+    outside: tuple[str, ...]
+    """Outside content that the session took in, as `kind:seq` of the event that records it."""
+    untrusted: bool = False
+    """Whether any of that came from a source that no admin has marked as trusted."""
+
+
+class Influence(Frozen):
+    """The part of `Observed` that goes wherever a session's words or files do."""
+
+    outside: tuple[str, ...] = ()
+    context: tuple[str, ...] = ()
+    untrusted: bool = False
+
+    def joined(self, other: "Influence | Observed") -> "Influence":
+        return Influence(
+            outside=tuple(dict.fromkeys(self.outside + other.outside)),
+            context=tuple(sorted({*self.context, *other.context})),
+            untrusted=self.untrusted or other.untrusted,
+        )
+
+
+class Forked(Influence):
+    """The workspace starts as a copy of another session's, with all that had influenced that session."""
+
+    type: Literal["forked"] = "forked"
+    session: str
+
+
+class Inherited(Influence):
+    """The model is given words that other sessions wrote, with all that had influenced those."""
+
+    type: Literal["inherited"] = "inherited"
+    through: Literal["schedule", "search"]
+
+
+class Imported(Frozen):
+    """The first event of a session that took place elsewhere. Its messages are only its owner's word."""
+
+    type: Literal["imported"] = "imported"
+    source_id: str
+    messages: int
+
+
+class ReviewRequested(Frozen):
+    type: Literal["review_requested"] = "review_requested"
+
+
+class ReviewStarted(Frozen):
+    type: Literal["review_started"] = "review_started"
+    review: str
+    through: int
+
+
+class ReviewBriefed(Frozen):
+    """The first event of a review: what it is reviewing."""
+
+    type: Literal["review_briefed"] = "review_briefed"
+    observed: Observed
+    worked: tuple[int, ...]
+    """The tool results that succeeded."""
+    said: tuple[int, ...]
+    """The user's messages."""
+
+
+class ReviewFinished(Frozen):
+    type: Literal["review_finished"] = "review_finished"
+    review: str
+    outcome: str
+    learned: tuple[str, ...]

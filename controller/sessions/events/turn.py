@@ -1,0 +1,97 @@
+"""The conversation, and the course of a turn."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from controller.llm import ToolCall, Usage
+from controller.sessions.events.base import Frozen
+from controller.settings.oversight import Budget
+
+
+class UserMessage(Frozen):
+    type: Literal["user_message"] = "user_message"
+    id: str
+    text: str
+    budget: Budget | None = None
+    """For this turn, on top of the admin's."""
+
+
+class Notice(Frozen):
+    """Something that the controller tells both the model and the user."""
+
+    type: Literal["notice"] = "notice"
+    text: str
+
+
+class ModelCall(Frozen):
+    type: Literal["model_call"] = "model_call"
+    model: str
+    finish_reason: str
+    usage: Usage
+    cost: float
+    milliseconds: int
+    purpose: Literal["step", "summary", "abandoned"] = "step"
+    """The usage of a call that an interrupt cut short is an estimate."""
+    request_bytes: int = 0
+
+
+class AssistantMessage(Frozen):
+    type: Literal["assistant_message"] = "assistant_message"
+    text: str
+    calls: tuple[ToolCall, ...] = ()
+    extra: dict[str, Any] = Field(default_factory=dict)
+    cut_off: bool = False
+    stopping: str = ""
+    """Why this ends the turn short of finishing, if it does."""
+
+
+class ApprovalRequested(Frozen):
+    type: Literal["approval_requested"] = "approval_requested"
+    call: str
+    command: str
+    risk: str
+    kinds: tuple[str, ...] = ()
+    """The kinds of risk that a lasting approval would cover."""
+
+
+class ApprovalDecided(Frozen):
+    type: Literal["approval_decided"] = "approval_decided"
+    call: str
+    approved: bool
+    lasts: Literal["once", "session", "always"] = "once"
+    reason: str = ""
+
+
+class ToolStarted(Frozen):
+    type: Literal["tool_started"] = "tool_started"
+    call: str
+    name: str
+    arguments: str
+
+
+class ToolResult(Frozen):
+    type: Literal["tool_result"] = "tool_result"
+    call: str
+    name: str
+    text: str
+    failed: bool = False
+    shows: tuple[str, ...] = ()
+    """Digests of the revisions whose text this holds, so that a recall can withhold it."""
+    loaded: str | None = None
+    """The digest of the skill that this loaded."""
+    wrote: str | None = None
+    """The digest of the revision that this wrote."""
+    waiting: bool = False
+    """It found a process still running, so asking again is no loop."""
+
+
+class Interrupted(Frozen):
+    type: Literal["interrupted"] = "interrupted"
+    by_admin: bool = False
+
+
+class TurnEnded(Frozen):
+    type: Literal["turn_ended"] = "turn_ended"
+    outcome: Literal["finished", "interrupted", "stopped", "failed"]
+    reason: str = ""
