@@ -16,7 +16,9 @@ class Terminal:
     def __init__(self, arguments, env):
         self._master, slave = pty.openpty()
         # The terminal must be the process's own for Ctrl-C to become a signal.
-        adopt = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+        # A shell starts a background job with that signal ignored, and children inherit this.
+        adopt = "import os, signal, sys; os.login_tty(0); signal.signal(signal.SIGINT, signal.SIG_DFL)"
+        adopt += "; os.execv(sys.argv[1], sys.argv[1:])"
         self.process = subprocess.Popen([sys.executable, "-c", adopt, *arguments], stdin=slave, env=env)
         os.close(slave)
         self._seen = b""

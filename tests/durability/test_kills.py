@@ -10,6 +10,7 @@ import pytest
 from controller.demo.scripted import call
 from tests.support.team import eventually, sh
 
+SHARE_A_COMMIT = ("model_call", "sandbox_attached", "checkpoint_taken")
 BLOCKED = "echo ran >> count; until [ -e go ]; do sleep 0.05; done; cat count"
 
 
@@ -54,9 +55,7 @@ def test_a_worker_killed_at_every_event_boundary_does_nothing_twice(deployment, 
         for line in (tmp_path / "deaths").read_text().splitlines()
         if line.startswith(("before", "after"))
     ]
-    boundaries = [
-        event["type"] for event in chat.events() if event["type"] not in ("model_call", "sandbox_attached")
-    ]
+    boundaries = [event["type"] for event in chat.events() if event["type"] not in SHARE_A_COMMIT]
     assert deaths == [f"{side} {kind}" for kind in boundaries for side in ("before", "after")]
     assert chat.outcome() == "finished"
     assert team.admin.get(f"{chat.path}/files/count").text == "a\nb\n"
