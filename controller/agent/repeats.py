@@ -11,13 +11,15 @@ LOOKED_AT = 100
 
 def count_repeats(calls: Sequence[ToolCall]) -> int:
     """How many times in a row the last call, or short cycle of calls, has been made."""
-    made = [_signature(call) for call in reversed(calls[-LOOKED_AT:])]
-    return max(_rounds(made, length) for length in range(1, MAX_CYCLE + 1))
+    return max(_rounds(calls[: -LOOKED_AT - 1 : -1], length) for length in range(1, MAX_CYCLE + 1))
 
 
-def _rounds(made: list[str], length: int) -> int:
-    alike = next((at for at in range(length, len(made)) if made[at] != made[at - length]), len(made))
-    return alike // length
+def _rounds(made: Sequence[ToolCall], length: int) -> int:
+    """`made` is newest first."""
+    differing = (
+        at for at in range(length, len(made)) if _signature(made[at]) != _signature(made[at - length])
+    )
+    return next(differing, len(made)) // length
 
 
 def _signature(call: ToolCall) -> str:

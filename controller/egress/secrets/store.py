@@ -8,7 +8,7 @@ from pathlib import Path
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel, ValidationError
-from sqlalchemy import ColumnElement, delete, func, insert, select
+from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select
 
 from controller.accounts import Actor
 from controller.clock import now
@@ -22,6 +22,9 @@ from controller.errors import Conflict, NotFound, OperatorError, Unverified
 SHARED = "shared"
 MAX_SECRETS = 100
 KEY_BYTES, NONCE_BYTES = 32, 12
+
+# Built once, as it runs before every event is stored.
+_usable = select(secrets).where((secrets.c.owner == bindparam("user")) | (secrets.c.owner == SHARED))
 
 
 class Secret(Binding):
@@ -97,9 +100,10 @@ class Secrets:
         return tuple(sorted(forms, key=lambda form: (-len(form), form)))
 
     def _usable(self, user_id: str) -> list[tuple[_Row, Secret]]:
-        query = select(secrets).where(secrets.c.owner.in_((user_id, SHARED)))
         with self._database.read() as connection:
-            rows = [_Row.model_validate(row) for row in connection.execute(query).mappings()]
+            rows = [
+                _Row.model_validate(row) for row in connection.execute(_usable, {"user": user_id}).mappings()
+            ]
         rows.sort(key=lambda row: (row.owner == SHARED, row.name))
         return [(row, secret) for row in rows if (secret := row.shown())]
 
