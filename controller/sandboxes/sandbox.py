@@ -42,6 +42,7 @@ class Sandbox:
         command: str,
         *,
         timeout: float,
+        silence: float = protocol.MAX_TIMEOUT,
         workdir: str | None = None,
         output_limit: int = 50_000,
         spill: str | None = None,
@@ -50,10 +51,12 @@ class Sandbox:
     ) -> CommandResult:
         """Run a command, unless this call id has run in this boot: then wait for that result.
 
+        It times out after `timeout` seconds, or after `silence` seconds with no output.
         `output_limit` is in bytes, for each stream. `workdir` holds for this command alone.
         """
         request = checked.command_request("run", call_id, command, workdir) | {
             "timeout": checked.within("A timeout", timeout, 0.001, protocol.MAX_TIMEOUT),
+            "silence": checked.within("A silence", silence, 0.001, protocol.MAX_TIMEOUT),
             "output_limit": int(checked.within("An output limit", output_limit, 1, protocol.MAX_OUTPUT)),
             "spill": None if spill is None else checked.path(spill),
             "live": on_output is not None,

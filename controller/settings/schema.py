@@ -92,6 +92,10 @@ class SandboxSettings(Section):
 class AgentSettings(Section):
     max_turns: int = Field(60, ge=1)
     """Model calls for one request, before one more for a summary."""
+    command_idle_seconds: float = Field(180, ge=0.001, le=86_400)
+    """Silence after which a command with no `timeout` of its own is killed."""
+    command_seconds: float = Field(1200, ge=0.001, le=86_400)
+    """How long such a command may run while it keeps printing."""
     fallback_model: str | None = None
     """Which of `models` to ask when a session's own fails."""
     cheap_model: str | None = None

@@ -7,7 +7,7 @@ from functools import partial
 
 from sandbox_image.executor.connection import Channel
 from sandbox_image.executor.loop import Bell, Loop, pause
-from sandbox_image.executor.output import Output
+from sandbox_image.executor.output import Excerpt, Output
 from sandbox_image.executor.protocol import CHUNK, MAX_LIVE, MIB, Kind, Message
 from sandbox_image.executor.quota import Quota
 from sandbox_image.executor.shell import Bash, Shell
@@ -25,11 +25,23 @@ class Call:
     def __init__(self, request: Message) -> None:
         self.bell = Bell()
         self.orders = Bell()
-        self.deadline = time.monotonic() + request["timeout"]
+        self.heard_at = time.monotonic()
+        self.silence: float = request["silence"]
+        self.limit: float = self.heard_at + request["timeout"]
         self.stop = bool(request["stopped"])
         self.live = bytearray()
         self.text = b""
         self.result: Message | None = None
+
+    @property
+    def deadline(self) -> float:
+        return min(self.limit, self.heard_at + self.silence)
+
+    def hear(self, output: Output, stream: Excerpt, data: bytes) -> None:
+        # Last words after the deadline must not make a timeout look like something else.
+        if time.monotonic() < self.deadline:
+            self.heard_at = time.monotonic()
+        output.add(stream, data)
 
 
 class Commands:
@@ -45,7 +57,7 @@ class Commands:
     async def run(self, channel: Channel, request: Message) -> Message:
         call_id = request["call_id"]
         if call := self._calls.get(call_id):
-            call.deadline = min(call.deadline, time.monotonic() + request["timeout"])
+            call.limit = min(call.limit, time.monotonic() + request["timeout"])
             call.orders.ring()
         elif call_id in self._seen:
             raise OSError(errno.EALREADY, "This call has run, and its result is no longer kept")
@@ -113,8 +125,8 @@ class Commands:
                 self._watchdog.free_processes()
                 await pause(call.orders, timeout=0.05)
                 continue
-            bash.stdout.sink = partial(output.add, output.stdout)
-            bash.stderr.sink = partial(output.add, output.stderr)
+            bash.stdout.sink = partial(call.hear, output, output.stdout)
+            bash.stderr.sink = partial(call.hear, output, output.stderr)
             bash.begin(script)
             killed = await self._wait(call, bash)
             exit_code, saved = bash.outcome()

@@ -89,3 +89,11 @@ def test_a_long_skill_is_read_in_pages(serve):
     first, second = admin.do(call("skill_view", name="long"), call("skill_view", name="long", offset=12_000))
     assert first.endswith("[more follows: read on with skill_view and offset=12000]")
     assert second.endswith("The end.\n")
+
+
+def test_a_command_times_out_on_silence_and_not_while_it_prints(serve):
+    talking, silent = serve(agent__command_idle_seconds=2).admin.do(
+        sh("for n in $(seq 30); do echo $n; sleep 0.1; done"), sh("echo begun; sleep 600")
+    )
+    assert talking.endswith("30\n[exit code 0]")
+    assert silent.startswith("begun\n[timed out after 1200 s, or 2 s of silence")

@@ -16,7 +16,8 @@ CAUSES = {
 
 class Terminal(Tool):
     """Run a bash command in the sandbox. The directory, exported variables and functions carry over
-    between calls. There is no stdin. timeout is in seconds; workdir holds for this call only.
+    between calls. There is no stdin. It is killed after timeout seconds, or by default
+    after a few minutes of silence. workdir holds for this call only.
     With background it returns an id for the process tool."""
 
     tool = "terminal"
@@ -24,7 +25,7 @@ class Terminal(Tool):
     changes_files = True
 
     command: str
-    timeout: float = Field(180, gt=0, le=MAX_TIMEOUT)
+    timeout: float | None = Field(None, gt=0, le=MAX_TIMEOUT)
     workdir: str | None = None
     background: bool = False
 
@@ -39,25 +40,29 @@ class Terminal(Tool):
         if self.background:
             process = bench.sandbox.spawn(bench.key, self.command, workdir=self.workdir or None)
             return Outcome(f"Started in the background, with the id {process.id}")
-        timeout = bench.within_budget(self.timeout)
+        limits = bench.resources.settings.agent
+        timeout = bench.within_budget(self.timeout or limits.command_seconds)
+        silence = min(self.timeout or limits.command_idle_seconds, timeout)
         result = bench.sandbox.run(
             bench.key,
             self.command,
             timeout=timeout,
+            silence=silence,
             workdir=self.workdir or None,
             output_limit=bench.max_chars - REMARKS,
             spill=bench.spill_path("log"),
             on_output=lambda text: bench.lease.tell(type="output", text=text),
             stop=bench.stop,
         )
-        return Outcome(_report(result, timeout), failed=result.exit_code != 0)
+        allowed = f"{timeout:.4g} s" + f", or {silence:.4g} s of silence" * (silence < timeout)
+        return Outcome(_report(result, allowed), failed=result.exit_code != 0)
 
 
-def _report(result: CommandResult, timeout: float) -> str:
+def _report(result: CommandResult, allowed: str) -> str:
     lines = [
         result.stdout.removesuffix("\n"),
         result.stderr and "[stderr]\n" + result.stderr.removesuffix("\n"),
-        result.timed_out and f"[timed out after {timeout:.4g} s; allow it longer if it needs that]",
+        result.timed_out and f"[timed out after {allowed}; give it a longer timeout, or use background]",
         result.interrupted and "[interrupted by the user]",
         result.cause and f"[{CAUSES[result.cause]}]",
         f"[exit code {result.exit_code}]",
