@@ -15,6 +15,7 @@ from controller.installation import open_keys
 from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.library.history import History
+from controller.library.inspection import Inspector
 from controller.library.intake import Intake
 from controller.library.ledger import Ledger
 from controller.library.lessons import Lessons
@@ -54,7 +55,9 @@ class Service:
         self.sessions = Sessions(self.database, self.jobs, self.secrets.values_for)
         self.grants = Grants(self.database, self.sessions, self.jobs, policy)
         self.proxy = Proxy(settings, policy, self.grants, self.secrets)
-        self.library = Library(Ledger(self.database, keyring, settings.home / "ledger-head"))
+        ledger = Ledger(self.database, keyring, settings.home / "ledger-head")
+        self.library = Library(ledger)
+        self.inspector = Inspector(self.database, ledger)
         self.sharing = Sharing(settings.skills)
         intake = Intake(self.sharing, self.secrets.values_for)
         self.gate = Gate(self.library, intake)

@@ -6,7 +6,9 @@ from typing import Literal
 from controller.errors import Forbidden
 
 Role = Literal["member", "reviewer", "admin"]
-Permission = Literal["review proposals", "revoke skills", "stop sessions", "share secrets", "manage users"]
+Permission = Literal[
+    "review proposals", "revoke skills", "stop sessions", "share secrets", "manage users", "check the ledger"
+]
 
 PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "review proposals": ("reviewer", "admin"),
@@ -14,6 +16,7 @@ PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "stop sessions": ("admin",),
     "share secrets": ("admin",),
     "manage users": ("admin",),
+    "check the ledger": ("admin",),
 }
 
 

@@ -59,5 +59,5 @@ def unlearn(service: TheService, actor: Caller, session_id: str) -> Undone:
 
 @router.get("/notices")
 def list_notices(service: TheService, actor: Caller, paging: Paged) -> Page[Notice]:
-    with service.library.reading(actor) as catalog:
-        return paging.sort(notices(catalog, service.sharing), lambda notice: notice.text[:200])
+    found = notices(actor, service.library, service.sharing, service.inspector)
+    return paging.sort(found, lambda notice: notice.text[:200])

@@ -17,6 +17,7 @@ from controller.cli import (
     files,
     hosts,
     imports,
+    ledger,
     lessons,
     login,
     memory,
@@ -55,6 +56,7 @@ app.add_typer(imports.app)
 app.add_typer(memory.app)
 app.add_typer(lessons.app)
 app.add_typer(proposals.app)
+app.add_typer(ledger.app)
 app.add_typer(secrets.app)
 app.add_typer(hosts.app)
 app.add_typer(users.app)

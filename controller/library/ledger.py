@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy import Connection, bindparam, insert, select
+from sqlalchemy import Connection, LargeBinary, bindparam, cast, insert, select
 
 from controller.accounts import Actor
 from controller.clock import now
@@ -21,7 +21,12 @@ from controller.signing.checkpoints import Checkpoint, open_checkpoint, sign_che
 from controller.signing.envelopes import sign_envelope
 from controller.signing.keys import Keyring
 
-_since = select(records).where(records.c.position >= bindparam("first")).order_by(records.c.position)
+BATCH = 500
+# SQLite lets whoever edits a row leave text in it.
+_envelope = cast(records.c.envelope, LargeBinary).label("envelope")
+_checkpoint = cast(records.c.checkpoint, LargeBinary).label("checkpoint")
+_rows = select(records.c.position, _envelope, _checkpoint)
+_since = _rows.where(records.c.position >= bindparam("first")).order_by(records.c.position)
 _CUT_OFF = "The ledger has lost records that were seen before. Restore the latest backup of the database."
 
 
@@ -60,6 +65,7 @@ class Ledger:
     def __init__(self, database: Database, keyring: Keyring, head_file: Path) -> None:
         self._database = database
         self._keyring = keyring
+        self.root = keyring.root
         self._head_file = head_file
         self._verifier = Verifier(keyring.root)
         self._checkpoint = b""
@@ -88,6 +94,24 @@ class Ledger:
                 raise
             if before != self._verifier.head:
                 self._remember(sign_checkpoint(self._verifier.head, self._keyring))
+
+    def stored(self) -> tuple[bytes, Iterator[bytes]]:
+        """The last checkpoint and the envelopes up to it, unverified. A slow reader holds up nobody."""
+        with self._database.read() as connection:
+            last = connection.execute(_rows.order_by(records.c.position.desc()).limit(1)).first()
+        if last is None:
+            return sign_checkpoint(Verifier(self.root).head, self._keyring), iter(())
+        return last.checkpoint, self._envelopes(last.position)
+
+    def _envelopes(self, last: int) -> Iterator[bytes]:
+        batch, first = _since.where(records.c.position <= last).limit(BATCH), 0
+        while True:
+            with self._database.read() as connection:
+                rows = connection.execute(batch, {"first": first}).all()
+            yield from (row.envelope for row in rows)
+            if len(rows) < BATCH:
+                return
+            first = rows[-1].position + 1
 
     def _catch_up(self, connection: Connection) -> None:
         verifier = self._verifier

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from controller.accounts import Actor
 from controller.clock import DAY, now
-from controller.library.catalog import Catalog
+from controller.errors import Unverified
+from controller.library.catalog import Catalog, Library
+from controller.library.inspection import Inspection, Inspector
 from controller.library.sharing import Sharing
 
 NEWS_FOR = 7 * DAY
@@ -22,7 +25,26 @@ class Notice(BaseModel):
     text: str
 
 
-def notices(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
+def notices(actor: Actor, library: Library, sharing: Sharing, inspector: Inspector) -> list[Notice]:
+    alerted = actor.may("check the ledger")
+    try:
+        with library.reading(actor) as catalog:
+            found = list(_about_library(catalog, sharing))
+    except Unverified as error:
+        if not alerted:
+            raise
+        return list(_alerts(Inspection(refused=str(error))))
+    return [*_alerts(inspector.recent(actor)), *found] if alerted else found
+
+
+def _alerts(found: Inspection) -> Iterator[Notice]:
+    if found.refused:
+        yield _notice("ledger", f"The stored ledger does not verify. {found.refused}", "ledger verify")
+    if damaged := len(found.damaged_revisions) + len(found.damaged_attachments):
+        yield _notice("damaged", f"Damaged content is withheld: {damaged} in all.", "ledger verify")
+
+
+def _about_library(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
     if held := len(catalog.holdings.held_in(catalog.actor.id)):
         yield _notice("held", f"Lessons held for you to accept: {held}.", "lessons list")
     for skill in catalog.skills():

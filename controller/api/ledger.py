@@ -1,0 +1,28 @@
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+
+from controller.api.parameters import Caller, TheService
+from controller.library.inspection import Inspection
+from controller.signing.keys import Root
+
+LINES = "application/jsonl"
+
+router = APIRouter(prefix="/ledger", tags=["library"])
+
+
+@router.get("/root")
+def get_ledger_root(service: TheService, actor: Caller) -> Root:
+    """The installation's public keys."""
+    return service.inspector.root(actor)
+
+
+@router.get("/bundle", response_class=StreamingResponse, responses={200: {"content": {LINES: {}}}})
+def export_ledger(service: TheService, actor: Caller) -> StreamingResponse:
+    """The checkpoint and every envelope, as they are stored."""
+    return StreamingResponse(service.inspector.bundle(actor), media_type=LINES)
+
+
+@router.post("/verify")
+def verify_ledger(service: TheService, actor: Caller) -> Inspection:
+    """Check every stored record, and the content that they name."""
+    return service.inspector.inspect(actor)

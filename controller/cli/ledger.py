@@ -1,0 +1,136 @@
+"""The verifier is imported only once a command runs, since it brings much of the server with it."""
+
+import json
+import secrets
+import tempfile
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from controller.cli.output import note, say
+from controller.client import Client, Json, connect
+from controller.errors import Invalid, TooLarge, Unverified
+from controller.home import find_home, locked
+
+if TYPE_CHECKING:
+    from controller.signing.keys import Root
+
+MAX_DOWNLOAD = 16 << 30
+
+RootFile = Annotated[
+    Path | None, typer.Option("--root", metavar="FILE", help="The installation's public root.json.")
+]
+
+app = typer.Typer(name="ledger", help="Check the signed record of every change to skills and memory.")
+
+
+@app.command()
+def export(file: Annotated[Path, typer.Argument(metavar="FILE")], root: RootFile = None) -> None:
+    """Save the ledger as a bundle, with no private content, and verify it. For admins.
+
+    A ledger that does not verify is saved too, and the command then fails.
+    """
+    if file.exists() and not file.is_file():
+        raise Invalid(f"{file} is not a file, so it cannot be replaced.")
+    if not file.parent.is_dir():
+        raise Invalid(f"There is no folder {file.parent}.")
+    draft = file.with_name(f".hermetic-{secrets.token_hex(8)}")
+    with connect() as client, _turn():
+        trusted = _root_of_service(client, root)
+        try:
+            draft.touch(0o600, exist_ok=False)
+            with draft.open("r+b") as bundle:
+                _download(client, bundle)
+                draft.replace(file)
+                say(f"Saved {file}.")
+                _check_live(client, bundle, trusted)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+@app.command()
+def verify(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]")] = None, root: RootFile = None
+) -> None:
+    """Verify a bundle offline, or with no FILE the live store and its content, which is for admins.
+
+    The ledger must extend the last head that was verified from this home. Without --root, it uses the root
+    that this home already has for the installation.
+    """
+    from controller.signing.known import read_root
+
+    if file:
+        with file.open("rb") as bundle, _turn():
+            say(_check(bundle, read_root(root) if root else None))
+        return
+    with connect() as client, tempfile.TemporaryFile() as download, _turn():
+        trusted = _root_of_service(client, root)
+        _download(client, download)
+        found = _check_live(client, download, trusted)
+    damaged = [(kind, digest) for kind in ("revision", "attachment") for digest in found[f"damaged_{kind}s"]]
+    for kind, digest in damaged:
+        say(f"Damaged {kind}: {digest}", "red")
+    if damaged:
+        raise Unverified(f"Damaged content is withheld: {len(damaged)} in all. Restore it from a backup.")
+    say(f"Revisions that match their digests: {found['revisions']}.")
+
+
+def _turn() -> AbstractContextManager[None]:
+    """One check at a time, or a later download could move the head past an earlier one."""
+    return locked(find_home() / "ledgers")
+
+
+def _root_of_service(client: Client, given: Path | None) -> "Root":
+    from controller.signing.known import Known, parse_root, read_root
+
+    if given:
+        return read_root(given)
+    offered = parse_root(json.dumps(client.get("/ledger/root")).encode(), "The service's root")
+    known = Known(find_home(), offered.installation)
+    if root := known.root():
+        return root
+    known.keep_root(offered)
+    note(
+        f"{offered.origin} is new here, so its root is taken on the service's word. "
+        f"Compare {known.root_file} with the operator's keys/root.json.",
+        "yellow",
+    )
+    return offered
+
+
+def _download(client: Client, bundle: IO[bytes]) -> None:
+    with client.download("/ledger/bundle") as chunks:
+        for chunk in chunks:
+            bundle.write(chunk)
+            if bundle.tell() > MAX_DOWNLOAD:
+                raise TooLarge(f"A ledger bundle may have at most {MAX_DOWNLOAD >> 30} GiB.")
+    bundle.seek(0)
+
+
+def _check_live(client: Client, bundle: IO[bytes], root: "Root") -> Json:
+    """The service's own check adds the head that it remembers, and the content."""
+    found = client.request("POST", "/ledger/verify", timeout=None)
+    verdict = _check(bundle, root)
+    if found["refused"]:
+        raise Unverified(found["refused"])
+    say(verdict)
+    return found
+
+
+def _check(bundle: IO[bytes], root: "Root | None") -> str:
+    from controller.library.bundle import claimed_installation, read_bundle, verified_records
+    from controller.signing.known import Known
+
+    checkpoint, envelopes = read_bundle(bundle)
+    known = Known(find_home(), root.installation if root else claimed_installation(checkpoint))
+    if not (root := root or known.root()):
+        raise Invalid("No root is known for this bundle. Get keys/root.json from its operator, for --root.")
+    seen = known.head(root)
+    size = sum(1 for _ in verified_records(checkpoint, envelopes, root, seen))
+    known.keep_head(checkpoint)
+    verdict = f"The ledger of {root.origin} verifies. Records: {size}."
+    if seen:
+        return f"{verdict} It extends the {seen.size} that were seen here before."
+    return f"{verdict} No earlier head is remembered here, so an older copy would pass too."

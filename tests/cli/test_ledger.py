@@ -1,0 +1,243 @@
+"""Each threat to the ledger through the real commands, and tools that we did not write on its bundles."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from base64 import b64decode, b64encode
+from pathlib import Path
+
+import pytest
+from sqlalchemy import delete, text, update
+
+from controller.cli.main import main
+from controller.demo.scripted import call
+from controller.library import ledger
+from controller.library.bundle import MAX_LINE
+from controller.library.tables import attachments, records, revision_files
+from tests.cli.conftest import Hermetic
+from tests.support.team import create_skill
+
+SAMPLE = json.loads((Path(__file__).parents[1] / "formats/v1.json").read_text())
+ENVELOPES = [envelope.encode() for envelope in SAMPLE["envelopes"]]
+GO_PATH = Path("/usr/share/gocode")
+
+
+def statement(envelope):
+    return json.loads(b64decode(json.loads(envelope)["payload"]))
+
+
+def edited(envelope):
+    changed = statement(envelope)
+    changed["predicate"]["at"] += 1
+    payload = b64encode(json.dumps(changed, separators=(",", ":")).encode())
+    return envelope.replace(json.loads(envelope)["payload"].encode(), payload)
+
+
+def tamper(team, change):
+    with team.service.database.write() as connection:
+        assert connection.execute(change).rowcount
+
+
+def alerts(person):
+    return {n["kind"]: n["text"] for n in person.items("/notices") if n["kind"] in ("ledger", "damaged")}
+
+
+@pytest.fixture
+def hermetic(tmp_path, monkeypatch, capsys):
+    """The command's entry point in this process, which saves a second of imports for each use."""
+
+    class Here(Hermetic):
+        def __call__(self, who, *arguments):
+            capsys.readouterr()
+            with monkeypatch.context() as patch:
+                patch.setattr(os, "environ", self.environment(who))
+                patch.setattr(sys, "argv", ["hermetic", *map(str, arguments)])
+                with pytest.raises(SystemExit) as ended:
+                    main()
+            return subprocess.CompletedProcess(arguments, ended.value.code or 0, *capsys.readouterr())
+
+        def fails(self, *arguments):
+            result = self(*arguments)
+            assert result.returncode == 1
+            return result.stderr.partition("hermetic: ")[2]  # the service's log may come first
+
+    return Here(tmp_path / "client")
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """The arguments that verify the stored sample, or what is left of it."""
+
+    def arguments(envelopes=ENVELOPES, root=SAMPLE["root"]):
+        header = {"format": "hermetic-ledger-bundle", "version": 1, "checkpoint": SAMPLE["checkpoint"]}
+        (tmp_path / "sample").write_bytes(b"\n".join([json.dumps(header).encode(), *envelopes, b""]))
+        (tmp_path / "root.json").write_text(json.dumps(root))
+        return None, "ledger", "verify", tmp_path / "sample", "--root", tmp_path / "root.json"
+
+    return arguments
+
+
+def live(team):
+    """The arguments that verify a team's store."""
+    return (team.admin, "ledger", "verify", "--root", team.home / "keys/root.json")
+
+
+@pytest.mark.parametrize(
+    ("envelopes", "why"),
+    [
+        pytest.param([ENVELOPES[0], edited(ENVELOPES[1]), *ENVELOPES[2:]], "1 is refused", id="edited"),
+        pytest.param([ENVELOPES[0], *ENVELOPES[2:]], "another place", id="dropped"),
+        pytest.param([ENVELOPES[1], ENVELOPES[0], *ENVELOPES[2:]], "another place", id="reordered"),
+        pytest.param(ENVELOPES[:-1], "has only", id="truncated"),
+        pytest.param([*ENVELOPES, ENVELOPES[0]], "has more", id="appended"),
+        pytest.param([*ENVELOPES[:-1], ENVELOPES[-1] + b" "], "does not match", id="respelled"),
+        pytest.param([b"x" * MAX_LINE], "16 MiB", id="oversized"),
+    ],
+)
+def test_a_tampered_bundle_is_refused_and_not_remembered(hermetic, offline, envelopes, why):
+    assert why in hermetic.fails(*offline(envelopes))
+    assert not list(hermetic.home.rglob("head"))
+
+
+def test_a_bundle_needs_its_own_root_from_elsewhere(hermetic, offline):
+    assert f"Records: {len(ENVELOPES)}. No earlier head" in hermetic.ok(*offline())
+    assert "--root" in hermetic.fails(*offline()[:4])
+    shutil.rmtree(hermetic.home)
+    keys = [key | {"ed25519": SAMPLE["root"]["keys"][0]["ed25519"]} for key in SAMPLE["root"]["keys"]]
+    assert "not signed" in hermetic.fails(*offline(root=SAMPLE["root"] | {"keys": keys}))
+    assert "root.json" in hermetic.fails(*offline(root=SAMPLE["root"] | {"installation": "../x"}))
+    newer = offline()
+    newer[3].write_bytes(newer[3].read_bytes().replace(b'"version": 1', b'"version": 2'))
+    assert "newer release" in hermetic.fails(*newer)
+
+
+def test_an_export_verifies_offline_and_holds_nothing_private(hermetic, any_team, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "BATCH", 2)
+    ana, file = any_team.user("ana"), tmp_path / "bundle"
+    ana.do(create_skill("hush-name", "Hush body."), call("memory", action="add", content="Hush fact."))
+    ana.ok("DELETE", f"/memory/{ana.items('/memory')[0]['id']}")
+    any_team.promote(ana, "deploy")
+    exported = hermetic(any_team.admin, "ledger", "export", file)
+    assert (exported.returncode, "on the service's word" in exported.stderr) == (0, True)
+    assert any_team.admin.ok("POST", "/ledger/verify")["revisions"] == 2
+    assert alerts(any_team.admin) == {}
+    any_team.stop()
+    assert "Records: 7. It extends the 7" in Hermetic(hermetic.home).ok(None, "ledger", "verify", file)
+    assert "hush" not in str([statement(line) for line in file.read_bytes().splitlines()[1:]]).lower()
+
+
+def test_only_an_admin_reads_the_ledger(hermetic, team, tmp_path):
+    reviewer = team.user("rae", "reviewer")
+    answers = reviewer.get("/ledger/root"), reviewer.get("/ledger/bundle"), reviewer.post("/ledger/verify")
+    assert {answer.status_code for answer in answers} == {403}
+    assert "role admin" in hermetic.fails(reviewer, "ledger", "export", tmp_path / "bundle")
+    assert not (tmp_path / "bundle").exists()
+    assert "Records: 0." in hermetic.ok(team.admin, "ledger", "verify")
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        ("UPDATE ledger SET envelope = replace(envelope, 'eyJ', 'eyK') WHERE position = 1", "1 is refused"),
+        ("DELETE FROM ledger WHERE position = 1", "another place"),
+        ("UPDATE ledger SET position = 9 WHERE position = 1", "another place"),
+        ("UPDATE ledger SET checkpoint = 'text'", "not signed"),
+        ("DELETE FROM ledger WHERE position = 3", "lost records"),
+    ],
+    ids=["edited", "dropped", "reordered", "checkpoint", "cut off"],
+)
+def test_a_tampered_store_is_refused_and_admins_are_alerted(hermetic, team, ana, change, why):
+    team.promote(ana, "deploy")
+    tamper(team, text(change))
+    assert why in hermetic.fails(*live(team))
+    assert "ledger" in alerts(team.admin)
+    assert "does not verify" not in ana.get("/notices").text
+    assert ana.session().get()["state"] == "idle"
+
+
+def test_a_restored_older_database_is_refused_even_once_it_has_grown(hermetic, serve, tmp_path):
+    team = serve()
+    team.promote(team.admin, "deploy")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no")
+    hermetic.ok(*live(team))
+    tamper(team, delete(records).where(records.c.position == 4))
+    team.stop()
+    (team.home / "ledger-head").unlink()
+    team = serve()
+    assert "of 4 records, does not extend the 5" in hermetic.fails(*live(team))
+    team.admin.do(create_skill("one"), create_skill("two"))
+    assert "of 6 records" in hermetic.fails(team.admin, "ledger", "export", tmp_path / "b", *live(team)[3:])
+    assert "does not extend" in hermetic.fails(None, "ledger", "verify", tmp_path / "b", *live(team)[3:])
+
+
+def test_damaged_content_is_named_by_digest_and_the_rest_is_served(hermetic, team, ana):
+    team.promote(ana, "sound")
+    ana.do(create_skill("hush-name", "Hush body."))
+    [digest] = [skill["digest"] for skill in ana.items("/skills") if skill["scope"] == "private"]
+    tamper(team, update(revision_files).where(revision_files.c.revision == digest).values(data=b"Hush."))
+    tamper(team, update(attachments).values(data=b"Hush."))
+    assert "2 in all" in alerts(team.admin)["damaged"]
+    result = hermetic(*live(team))
+    assert (result.returncode, result.stdout.count("Damaged attachment")) == (1, 1)
+    assert f"Damaged revision: {digest}" in result.stdout
+    assert "hush" not in f"{result.stdout}{result.stderr}{alerts(team.admin)}".lower()
+    assert alerts(ana) == {}
+    assert ana.get("/skills/sound").is_success
+
+
+@pytest.fixture
+def exported(hermetic, team, ana, tmp_path):
+    """A bundle that has just been exported, and the public keys by purpose."""
+    team.promote(ana, "deploy")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no")
+    hermetic.ok(team.admin, "ledger", "export", tmp_path / "bundle")
+    root = team.admin.ok("GET", "/ledger/root")
+    return tmp_path / "bundle", {key["purpose"]: key["ed25519"] for key in root["keys"]}
+
+
+@pytest.mark.skipif(not shutil.which("cosign"), reason="cosign is not on the PATH")
+def test_cosign_accepts_our_envelopes_and_refuses_a_tampered_one(exported, tmp_path):
+    bundle, keys = exported
+
+    def cosign(envelope, purpose):
+        pem = f"-----BEGIN PUBLIC KEY-----\nMCowBQYDK2VwAyEA{keys[purpose]}\n-----END PUBLIC KEY-----\n"
+        (tmp_path / "key.pem").write_text(pem)
+        (tmp_path / "envelope.json").write_bytes(envelope)
+        command = (
+            "unshare --map-root-user --net cosign verify-blob-attestation --key key.pem"
+            " --signature envelope.json --insecure-ignore-tlog --type urn:hermetic:ledger-record:v1"
+            f" --digestAlg sha256 --digest {statement(envelope)['predicate']['digest']}"
+        )
+        result = subprocess.run(command.split(), cwd=tmp_path, capture_output=True, text=True)
+        return "accepted" if result.returncode == 0 else result.stderr
+
+    write, *others = bundle.read_bytes().splitlines()[1:]
+    assert {cosign(write, "provenance"), *(cosign(other, "promotion") for other in others)} == {"accepted"}
+    assert "signatures do not match" in cosign(edited(write), "provenance")
+    assert "signatures do not match" in cosign(write, "promotion")
+
+
+@pytest.mark.skipif(
+    not (shutil.which("go") and (GO_PATH / "src/golang.org/x/mod").exists()),
+    reason="golang-go and golang-golang-x-mod-dev are not installed",
+)
+def test_go_accepts_our_checkpoints_and_refuses_tampered_ones(exported, team, tmp_path):
+    (bundle, keys), later, program = exported, tmp_path / "later", tmp_path / "check"
+    variables = {"GO111MODULE": "off", "GOPATH": str(GO_PATH), "GOCACHE": str(tmp_path / "cache")}
+    source = Path(__file__).with_name("check_bundles.go")
+    subprocess.run(["go", "build", "-o", program, source], env=os.environ | variables, check=True)
+    team.admin.do(create_skill("one"), create_skill("two"))
+    sound = team.admin.get("/ledger/bundle").content
+
+    def go(data):
+        later.write_bytes(data)
+        command = [program, f"hermetic/{team.service.installation}", keys["log"], bundle, later]
+        result = subprocess.run(command, capture_output=True, text=True)
+        return result.stderr if result.returncode else result.stdout.split()
+
+    assert go(sound) == ["5", "7"]
+    envelope = sound.splitlines()[2]
+    assert "invalid transparency proof" in go(sound.replace(envelope, edited(envelope)))
+    assert "invalid signature" in go(sound.replace(rb"\n7\n", rb"\n6\n"))
