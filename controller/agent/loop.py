@@ -10,6 +10,7 @@ from controller.agent.asking import Asking
 from controller.agent.calls import Calls
 from controller.agent.context import load_skill, read_workspace_notes
 from controller.agent.prompt import Prompt
+from controller.agent.recall import PAUSED, RecallFailed, find_recalled, withdraw
 from controller.agent.repeats import count_repeats
 from controller.agent.reset import reset_reason
 from controller.agent.resources import Resources
@@ -58,7 +59,7 @@ class Loop:
             except Interrupted:
                 if not self._lease.stop.is_set():  # no interrupt waits in the inbox: the worker is stopping
                     return True
-            except ModelError as error:
+            except (ModelError, RecallFailed) as error:
                 self.abort("failed", str(error))
             if time.monotonic() > deadline:
                 return True
@@ -80,6 +81,13 @@ class Loop:
         state, settings = self._lease.state, self._resources.settings
         if state.calls and state.calls[0].started:
             return partial(self._calls.run_call, state.calls[0])
+        working = (state.execs or state.status == "running") and not state.interrupted
+        if (
+            working
+            and state.witness.opened
+            and (gone := find_recalled(self._resources, self._actor, self._lease))
+        ):
+            return partial(withdraw, self._resources, self._lease, gone)
         if state.execs:
             return partial(self._calls.run_exec, state.execs[0])
         if state.review_wanted and not state.in_turn:
@@ -90,6 +98,8 @@ class Loop:
             return None
         if state.stopped_by_admin:
             return partial(self.abort, "stopped", "An admin stopped this session.")
+        if state.paused:
+            return partial(self.abort, "stopped", PAUSED)
         if state.yolo and self._no_yolo:
             return partial(self._lease.withdraw_yolo, self._no_yolo)
         if 0 < settings.agent.repeat_limit <= (repeats := count_repeats(state.answered)):

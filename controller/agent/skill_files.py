@@ -2,15 +2,18 @@
 
 import io
 import tarfile
+from collections.abc import Iterable
 
 from controller.agent.resources import Resources
 from controller.errors import HermeticError
+from controller.ids import new_id
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.revision import Revision
 from controller.library.skill_format import decode_skill
 from controller.sessions.lease import Lease
 from sandbox_image.executor.protocol import HOME
 
+FOLDER = f"{HOME}/.skills"
 MAX_NAMED = 40
 MORE = "[more follows: read on with skill_view and offset="
 
@@ -29,13 +32,20 @@ def place_files(resources: Resources, lease: Lease, name: str, revision: Revisio
     named = ", ".join(others[:MAX_NAMED]) + f" and {len(others) - MAX_NAMED} more" * (len(others) > MAX_NAMED)
     if lease.parent_id:  # a review has no sandbox
         return f"\n[other files: {named}]"
-    folder = f"{HOME}/.skills/{name}-{revision.digest[:12]}"
+    folder = f"{FOLDER}/{name}-{revision.digest[:12]}"
     try:
         with resources.fleet.use(lease.session_id, lease.stop) as sandbox:
             sandbox.write_folder(folder, [_archive(revision)])
     except HermeticError as error:
         return f"\n[other files: {named}. They could not be put in the sandbox: {error}]"
     return f"\n[other files, in {folder}: {named}]"
+
+
+def remove_files(resources: Resources, lease: Lease, digests: Iterable[str]) -> None:
+    if not lease.parent_id:
+        folders = " ".join(f"{FOLDER}/*-{digest[:12]}" for digest in digests)
+        with resources.fleet.use(lease.session_id, lease.stop) as sandbox:
+            sandbox.run(new_id(), f"exec /bin/rm -rf -- {folders}", timeout=60, workdir="/")
 
 
 def _archive(revision: Revision) -> bytes:

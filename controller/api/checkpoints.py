@@ -93,7 +93,7 @@ async def roll_back(
 ) -> e.RolledBack:
     """Restore the workspace. Rolling back to the reply's `undo` reverses that."""
     body = body or Rollback()
-    if (await run_sync(service.sessions.get, actor, session_id)).state != "idle":
+    if (await run_sync(service.sessions.get, actor, session_id)).state in ("running", "waiting"):
         raise Conflict(BUSY)
     history = await run_sync(service.workspaces.history, actor, session_id)
     if (target := history.find(body.checkpoint)) is None:

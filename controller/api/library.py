@@ -34,6 +34,8 @@ class Sharing(Body):
 class Revocation(Body):
     reason: Reason
     cascade: bool = True
+    digest: str | None = Field(None, min_length=1, max_length=200)
+    """One version, in place of all."""
 
 
 @router.get("/skills")
@@ -69,7 +71,22 @@ def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | N
 
 @router.post("/skills/{name}/revoke")
 def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation) -> Reach:
-    return service.recall.revoke(actor, team_slot(name), body.reason, cascade=body.cascade)
+    reach = service.recall.revoke(
+        actor, team_slot(name), body.reason, cascade=body.cascade, digest=body.digest
+    )
+    with service.library.reading(actor) as catalog:
+        gone = not catalog.find(name, "team")
+    if gone:
+        service.schedules.pause_those_naming(name)
+    return reach
+
+
+@router.get("/skills/{name}/reach")
+def preview_revocation(
+    service: TheService, actor: Caller, name: str, cascade: bool = True, digest: str | None = None
+) -> Reach:
+    """What revoking it would reach."""
+    return service.recall.preview(actor, team_slot(name), cascade=cascade, digest=digest)
 
 
 @router.get("/quarantine")

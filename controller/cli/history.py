@@ -33,7 +33,7 @@ def diff(
 ) -> None:
     """Compare two versions, by digest. By default, show the change that made the one in use."""
     with connect() as client:
-        old, new = (digest and _whole(client, name, digest) for digest in (old, new))
+        old, new = (digest and whole_digest(client, name, digest) for digest in (old, new))
         say_diff(client.get(route("skills", name, "diff"), old=old, new=new)["diff"])
 
 
@@ -41,11 +41,11 @@ def diff(
 def rollback(name: Name, digest: Annotated[str, typer.Argument(metavar="DIGEST")]) -> None:
     """Go back to an earlier version, for yourself. Share it to take the team back too."""
     with connect() as client:
-        client.post(route("skills", name, "rollback"), digest=_whole(client, name, digest))
+        client.post(route("skills", name, "rollback"), digest=whole_digest(client, name, digest))
     say(f"Your agent now loads {name} at {digest[:SHORT]}.")
 
 
-def _whole(client: Client, name: str, prefix: str) -> str:
+def whole_digest(client: Client, name: str, prefix: str) -> str:
     found = {
         e["digest"] for e in client.items(route("skills", name, "history")) if e["digest"].startswith(prefix)
     }

@@ -6,6 +6,7 @@ from controller.cli import history
 from controller.cli.output import AsJson, quoted, revealed, say, say_fields, say_json, say_listing
 from controller.cli.provenance import say_provenance
 from controller.client import connect, route
+from controller.errors import Invalid
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -71,18 +72,30 @@ def share(
 @app.command()
 def revoke(
     name: Name,
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")],
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")] = "",
+    digest: Annotated[
+        str | None, typer.Option("--digest", metavar="DIGEST", help="Only this version.")
+    ] = None,
     no_cascade: Annotated[
         bool, typer.Option("--no-cascade", help="Do not quarantine what was learned from it.")
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would reach.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Withdraw a team skill from everyone. For admins."""
+    if not (dry_run or reason.strip()):
+        raise Invalid("Say why, with --reason.")
     with connect() as client:
-        reach = client.post(route("skills", name, "revoke"), reason=reason, cascade=not no_cascade)
+        digest = digest and history.whole_digest(client, name, digest)
+        if dry_run:
+            reach = client.get(route("skills", name, "reach"), cascade=str(not no_cascade), digest=digest)
+        else:
+            reach = client.post(
+                route("skills", name, "revoke"), reason=reason, cascade=not no_cascade, digest=digest
+            )
     if as_json:
         return say_json(reach)
-    say(f"Revoked {name}.")
+    say(f"Revoking {name} would reach:" if dry_run else f"Revoked {name}.")
     return say_fields(
         {
             "sessions that had loaded it": ", ".join(reach["sessions"]) or "none",

@@ -13,11 +13,11 @@ from controller.sessions.store import sessions_that_loaded
 
 class Reach(BaseModel):
     digests: list[str]
-    """The versions that were revoked."""
+    """The versions that are revoked."""
     sessions: list[str]
     """The ids of the sessions that had loaded one."""
     revisions: list[str]
-    """The names of the skills and memory entries that were quarantined."""
+    """The names of the skills and memory entries that are quarantined."""
 
 
 class Recall:
@@ -25,27 +25,37 @@ class Recall:
         self._library = library
         self._accounts = accounts
 
-    def revoke(self, actor: Actor, slot: Slot, reason: str, *, cascade: bool) -> Reach:
-        """Withhold every version that the team has had, in every scope."""
+    def preview(self, actor: Actor, slot: Slot, *, cascade: bool, digest: str | None = None) -> Reach:
+        with self._library.reading(actor) as catalog:
+            return self._reach(catalog, slot, cascade, digest)
+
+    def revoke(
+        self, actor: Actor, slot: Slot, reason: str, *, cascade: bool, digest: str | None = None
+    ) -> Reach:
+        """Withhold one version, or every one that the team has had, in every scope."""
         with self._library.writing(actor) as (catalog, draft):
-            name, holdings = slot.key[:80], draft.holdings
-            if not (history := holdings.history(slot)):
-                raise NotFound(f"The team has no {slot.kind} {name!r}.")
-            actor.require("revoke skills")
-            widens = cascade and not holdings.is_recalled(history[-1].digest)
-            if history[-1].digest in holdings.revoked and not widens:
-                raise Conflict(f"The {slot.kind} {name} is already revoked.")
-            digests = tuple(dict.fromkeys(version.digest for version in history))
+            reach, holdings = self._reach(catalog, slot, cascade, digest), draft.holdings
+            if all(holdings.is_recalled(d) if cascade else d in holdings.revoked for d in reach.digests):
+                raise Conflict(f"That {slot.kind} is already revoked.")
             attached = put_attachment(draft.connection, reason.encode())
-            draft.append(
-                actor, slot, history[-1].digest, Revoke(digests=digests, cascade=cascade, reason=attached)
+            change = Revoke(digests=tuple(reach.digests), cascade=cascade, reason=attached)
+            draft.append(actor, slot, reach.digests[-1], change)
+            return reach
+
+    def _reach(self, catalog: Catalog, slot: Slot, cascade: bool, digest: str | None) -> Reach:
+        history = catalog.holdings.history(slot)
+        digests = list(dict.fromkeys(v.digest for v in history if digest in (None, v.digest)))
+        if not digests:
+            raise NotFound(
+                f"The team has no {'such version of the ' * bool(digest)}{slot.kind} {slot.key[:80]!r}."
             )
-            reached = [v for v in holdings.descendants(digests) if cascade and v.digest not in digests]
-            return Reach(
-                digests=list(digests),
-                sessions=sessions_that_loaded(draft.connection, digests),
-                revisions=sorted({self._name(catalog, version) for version in reached}),
-            )
+        catalog.actor.require("revoke skills")
+        reached = [v for v in catalog.holdings.descendants(digests) if cascade and v.digest not in digests]
+        return Reach(
+            digests=digests,
+            sessions=sessions_that_loaded(catalog.connection, digests),
+            revisions=sorted({self._name(catalog, version) for version in reached}),
+        )
 
     def quarantined(self, actor: Actor) -> list[Skill | MemoryEntry]:
         """What this user may release."""

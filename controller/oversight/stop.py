@@ -36,7 +36,7 @@ class Stop:
     def activity(self, actor: Actor) -> list[Activity]:
         """Sessions in a turn, and those whose sandbox runs, since it may hold background processes."""
         actor.require("stop sessions")
-        active = (sessions.c.state != "idle") | sessions.c.id.in_(self._fleet.running())
+        active = sessions.c.state.in_(("running", "waiting")) | sessions.c.id.in_(self._fleet.running())
         query = select(sessions, users.c.name.label("user")).join(users).where(active)
         with self._database.read() as connection:
             return [Activity.model_validate(row) for row in connection.execute(query).mappings()]

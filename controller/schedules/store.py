@@ -95,6 +95,17 @@ class Schedules:
             rows = connection.execute(query.limit(paging.limit + 1)).mappings()
             return paging.cut([Run(**row) for row in rows], lambda run: run.id)
 
+    def pause_those_naming(self, skill: str) -> None:
+        """Everyone's, when the team's skill of that name is revoked."""
+        with self._database.write() as connection:
+            active = connection.execute(
+                select(schedules).where(schedules.c.next_run_at.is_not(None))
+            ).mappings()
+            named = [row["id"] for row in active if skill in Schedule(**row).skills]
+            connection.execute(
+                update(schedules).where(schedules.c.id.in_(named)).values(paused=True, next_run_at=None)
+            )
+
     def start_due(self) -> None:
         """A chore of every worker. A schedule stays due until its last run has ended."""
         self._keep_results()

@@ -66,6 +66,7 @@ class SessionState:
     budget: Budget | None = None
     stopped_by_admin: bool = False
     unattended: bool = False
+    paused: bool = False
     unanswered: bool = False
     stopping: str = ""
     interrupted: bool = False
@@ -97,7 +98,7 @@ class SessionState:
     @property
     def status(self) -> Status:
         if not self.in_turn:
-            return "idle"
+            return "paused" if self.paused else "idle"
         return "waiting" if self.waiting and not self.interrupted else "running"
 
     def observed(self, first: int = 1) -> e.Observed:
@@ -128,7 +129,7 @@ class SessionState:
                     self.meter.run, self.budget, self.stopped_by_admin = Tally(), None, False
                     self.pause = (self._idle_since, at) if self._idle_since else None
                 self._say(Message(self.seq, event))
-                self.in_turn = self.unanswered = True
+                self.in_turn, self.unanswered, self.paused = True, True, False
                 self.turns += 1
                 self.unreviewed_turns += 1
                 self.model_calls, self.answered, self._refused = 0, [], set()
@@ -206,6 +207,8 @@ class SessionState:
                 self.yolo = event.yolo
             case e.ModelChosen():
                 self.model = event.model
+            case e.Recalled():
+                self.paused |= event.pauses
             case e.Unattended():
                 self.unattended = True
             case e.ContextFrozen():

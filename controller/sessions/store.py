@@ -101,7 +101,7 @@ class Sessions:
             change = update(sessions).where(sessions.c.id == session_id)
             if session.expires_at:
                 connection.execute(change.values(expires_at=None))
-            if isinstance(event, e.UserMessage) and session.state == "idle":
+            if isinstance(event, e.UserMessage) and session.state in ("idle", "paused"):
                 _check_room_to_run(connection, actor)
             match event:
                 case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:

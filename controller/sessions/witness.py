@@ -19,6 +19,8 @@ INFLUENCES = (
 class Witness:
     loaded: set[str] = field(default_factory=set)
     """Revisions whose text the model was given, or wrote."""
+    opened: set[str] = field(default_factory=set)
+    """Skills that were loaded, and not recalled since."""
     written: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)
     """Every revision that has any text in the prompt or the conversation."""
@@ -81,10 +83,14 @@ class Witness:
             case e.ToolResult():
                 self.shown.update(event.shows)
                 self.loaded.update(filter(None, [event.loaded, event.wrote]))
+                self.opened.update(filter(None, [event.loaded]))
                 self.written.update(filter(None, [event.wrote]))
             case e.SkillLoaded(digest=str(digest)):
                 self.shown.add(digest)
                 self.loaded.add(digest)
+                self.opened.add(digest)
+            case e.Recalled():
+                self.opened -= set(event.digests)
             case e.ReviewBriefed(observed=observed):
                 self._reviewing, self._yolo = observed.events, observed.yolo
                 self.untrusted |= observed.untrusted

@@ -31,6 +31,7 @@ def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
     assert hermetic.ok(ben, "skills", "list").splitlines()[1].startswith("build  team")
 
     ben.do(call("skill_view", name="build"), create_skill("deploy"))
+    assert "deploy" in hermetic.ok(team.admin, "skills", "revoke", "build", "--dry-run")
     assert "deploy" in hermetic.ok(team.admin, "skills", "revoke", "build", "--reason", "Wrong.")
     digest, _, name = hermetic.ok(ben, "skills", "quarantine").splitlines()[1].split()
     hermetic.ok(ben, "skills", "release", digest)

@@ -9,6 +9,7 @@ from controller.sessions.events.context import (
     ContextFrozen,
     ContextReset,
     ModelChosen,
+    Recalled,
     SessionExpiring,
     SkillLoaded,
     SkillRequested,
@@ -82,6 +83,7 @@ __all__ = [
     "ModelChosen",
     "Notice",
     "Observed",
+    "Recalled",
     "RepositoryChosen",
     "ReviewBriefed",
     "ReviewFinished",
@@ -107,6 +109,7 @@ __all__ = [
 Event = Annotated[
     ContextFrozen
     | WorkspaceNotes
+    | Recalled
     | Compacted
     | ContextReset
     | ModelChosen

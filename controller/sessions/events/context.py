@@ -36,6 +36,14 @@ class SkillLoaded(Frozen):
     text: str
 
 
+class Recalled(Frozen):
+    """Skills that were loaded are revoked or quarantined, and their files have left the sandbox."""
+
+    type: Literal["recalled"] = "recalled"
+    digests: tuple[str, ...]
+    pauses: bool
+
+
 class Compacted(Frozen):
     """Narrows what the model is shown, up to the messages with these numbers."""
 

@@ -1,0 +1,107 @@
+"""Whatever people do, in whatever order, the catalog serves nothing unapproved or revoked."""
+
+from contextlib import suppress
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+
+from controller.errors import UserError
+from controller.ids import new_id
+from controller.library.catalog import Library, team_slot
+from controller.library.gate import Author
+from controller.library.ledger import Ledger
+from controller.library.revision import File
+from controller.signing.keys import load_keys
+from tests.support.team import skill_text
+
+WHO = st.sampled_from([0, 1])
+BODIES = st.sampled_from(["One.", "Two.", "Three."])
+INDEX = st.integers(0, 5)
+
+
+def pick(items, index):
+    return items[-1 - index % len(items)]
+
+
+def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
+    service = team.service
+    admin, *people = (
+        service.accounts.authenticate(person.token)
+        for person in (team.admin, team.user("ana"), team.user("ben"))
+    )
+    # Another process, which knows only what it can verify.
+    elsewhere = Library(Ledger(service.database, load_keys(team.home / "keys", []), team.home / "other-head"))
+    ever = {"promoted": 0, "revoked": 0}
+
+    class People(RuleBasedStateMachine):
+        def __init__(self):
+            super().__init__()
+            self.name = f"skill-{new_id()}"
+            self.proposals, self.approved, self.revoked, self.written = [], [], set(), [set(), set()]
+            self.write(0, "One.")
+            self.share(0)
+
+        @rule(who=WHO, body=BODIES)
+        def write(self, who, body):
+            author = Author(people[who], "owner")
+            files = {"SKILL.md": File(skill_text(self.name, body).encode())}
+            with suppress(UserError):
+                self.written[who].add(service.gate.create_skill(author, self.name, files).digest)
+            with suppress(UserError):
+                self.written[who].add(service.gate.change_skill(author, self.name, lambda _: files).digest)
+
+        @rule(who=WHO)
+        def share(self, who):
+            with suppress(UserError):
+                self.proposals.append(service.proposals.share_skill(people[who], self.name, "", []))
+
+        @rule(index=INDEX)
+        def approve(self, index):
+            proposal = pick(self.proposals, index)
+            with suppress(UserError):
+                service.proposals.approve(admin, proposal.id, proposal.digest, "")
+                self.approved.append(proposal.digest)
+                ever["promoted"] += 1
+
+        @rule(index=INDEX)
+        def reject(self, index):
+            with suppress(UserError):
+                service.proposals.reject(admin, pick(self.proposals, index).id, "No.")
+
+        @rule(index=st.none() | INDEX, cascade=st.booleans())
+        def revoke(self, index, cascade):
+            digest = None if index is None else pick(self.proposals, index).digest
+            with suppress(UserError):
+                service.recall.revoke(admin, team_slot(self.name), "No.", cascade=cascade, digest=digest)
+                self.revoked.update([digest] if digest else self.approved)
+                ever["revoked"] += 1
+
+        @rule(who=WHO, index=INDEX)
+        def roll_back(self, who, index):
+            digest = pick(self.proposals, index).digest
+            with suppress(UserError):
+                service.gate.restore_skill(Author(people[who], "owner"), self.name, digest)
+
+        @rule(who=WHO)
+        def delete(self, who):
+            with suppress(UserError):
+                service.gate.delete_skill(Author(people[who], "owner"), self.name)
+
+        @rule(who=WHO, index=INDEX)
+        def release(self, who, index):
+            with suppress(UserError):
+                service.recall.release([admin, people[1]][who], pick(self.proposals, index).digest)
+
+        @invariant()
+        def only_the_approved_and_ones_own_are_served(self):
+            for person, own in zip(people, self.written, strict=True):
+                with elsewhere.reading(person) as catalog:
+                    private, shared = (catalog.find(self.name, scope) for scope in ("private", "team"))
+                    assert catalog.withheld(self.revoked) == self.revoked
+                assert not shared or shared.digest in set(self.approved[-1:]) - self.revoked
+                assert not private or private.digest in {*own, *self.approved} - self.revoked
+
+    seeded = settings(derandomize=True, deadline=None, max_examples=25, stateful_step_count=20, database=None)
+    run_state_machine_as_test(People, settings=seeded)
+    assert min(ever.values()) > 3
