@@ -36,6 +36,7 @@ class Quota:
         """For a new command. Past the quota it may still write a little, as tidying up often does."""
         if self.exceeded:
             await self.measure()
+            self.reported = self.used  # what was killed may have written on after it was measured
         return MIB if self.exceeded else self.limit
 
     def reading(self) -> Reading:

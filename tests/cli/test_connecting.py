@@ -59,7 +59,8 @@ def test_each_failure_is_one_line(hermetic, nowhere, model):
     assert "HERMETIC_URL is not" in failure("localhost:8420")
     assert "not a token" in failure(nowhere, "sécret\nkey")
     assert "Check the URL" in failure(model.base_url)
-    assert "hermetic skills revoke --help" in hermetic.fails(None, "skills", "revoke", "build")
+    assert "hermetic proposals reject --help" in hermetic.fails(None, "proposals", "reject", "some-id")
+    assert "--reason" in hermetic.fails(None, "skills", "revoke", "build")
 
 
 @pytest.mark.parametrize(
