@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import Column, String, Table, insert, select
 
 from controller.database import Database, metadata
+from controller.database.roles import is_limited
 from controller.errors import OperatorError
 from controller.signing.keys import Keyring, Purpose, create_keys, load_keys
 
@@ -16,6 +17,8 @@ def open_keys(database: Database, folder: Path, purposes: Iterable[Purpose]) -> 
     with database.write(lock="installation") as connection:
         known = connection.scalar(select(installation.c.id))
         if known is None:
+            if is_limited(connection):
+                raise OperatorError("This database has no installation yet. Start `hermetic serve` first.")
             create_keys(folder)
         keyring = load_keys(folder, purposes)
         if known is None:

@@ -7,7 +7,13 @@ from controller.errors import Forbidden
 
 Role = Literal["member", "reviewer", "admin"]
 Permission = Literal[
-    "review proposals", "revoke skills", "stop sessions", "share secrets", "manage users", "check the ledger"
+    "review proposals",
+    "revoke skills",
+    "stop sessions",
+    "share secrets",
+    "manage users",
+    "read the audit trail",
+    "check the ledger",
 ]
 
 PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
@@ -16,6 +22,7 @@ PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "stop sessions": ("admin",),
     "share secrets": ("admin",),
     "manage users": ("admin",),
+    "read the audit trail": ("admin",),
     "check the ledger": ("admin",),
 }
 
@@ -27,6 +34,8 @@ class Actor:
     role: Role
     salt: bytes = field(repr=False)
     """Hides the names of this user's private skills in the ledger."""
+    signed_on: bool = False
+    """Whether the identity provider vouched for this login. A token that an admin issued never is."""
 
     def may(self, permission: Permission) -> bool:
         return self.role in PERMISSIONS[permission]

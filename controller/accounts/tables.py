@@ -1,4 +1,4 @@
-from sqlalchemy import BigInteger, Column, ForeignKey, LargeBinary, String, Table
+from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, LargeBinary, String, Table
 
 from controller.database import metadata
 
@@ -10,7 +10,10 @@ users = Table(
     Column("role", String, nullable=False),
     Column("salt", LargeBinary, nullable=False),
     Column("created_at", BigInteger, nullable=False),
+    Column("disabled_at", BigInteger),
 )
+
+ENABLED = users.c.disabled_at.is_(None)
 
 tokens = Table(
     "tokens",
@@ -20,4 +23,22 @@ tokens = Table(
     # "admin", or "operator" for the first admin's own.
     Column("issued_by", String, nullable=False),
     Column("created_at", BigInteger, nullable=False),
+    Column("id", String, nullable=False, index=True, unique=True),
+    Column("name", String, nullable=False, server_default=""),
+    Column("expires_at", BigInteger),
+    Column("last_used_at", BigInteger),
+)
+
+trail = Table(
+    "audit",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("at", BigInteger, nullable=False),
+    Column("actor_id", String, nullable=False),
+    Column("actor", String, nullable=False),
+    Column("action", String, nullable=False),
+    Column("subject", String, nullable=False),
+    Column("detail", String, nullable=False),
+    Index(None, "action", "subject", "id"),
+    sqlite_autoincrement=True,
 )

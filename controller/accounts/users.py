@@ -3,27 +3,43 @@
 import hashlib
 import re
 import secrets
+from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, Row, delete, insert, select, update
 
+from controller.accounts import audit
 from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role
-from controller.accounts.tables import tokens, users
-from controller.clock import now
+from controller.accounts.tables import ENABLED, tokens, users
+from controller.clock import MINUTE, now
 from controller.database import Database, Page, Paging
-from controller.errors import Conflict, Invalid, Unauthenticated
+from controller.database.roles import is_limited
+from controller.errors import Conflict, Invalid, NotFound, OperatorError, Unauthenticated
 from controller.ids import new_id
 from controller.signing.salted import new_salt
 
 FIRST_ADMIN = "admin"
+DISABLED = "An admin has disabled this account."
+# A token's use is noted this rarely, so that a request costs no write. One after a pause is a login.
+NOTE_USE_EVERY = 5 * MINUTE
+LOGIN_PAUSE = 60 * MINUTE
 
 _actors = select(users.c.id, users.c.name, users.c.role, users.c.salt)
+_users = select(users.c.id, users.c.name, users.c.role, (~ENABLED).label("disabled"))
+_bearers = _actors.join(tokens).add_columns(
+    users.c.disabled_at,
+    tokens.c.id.label("token"),
+    tokens.c.issued_by,
+    tokens.c.expires_at,
+    tokens.c.last_used_at,
+)
 
 
 class User(BaseModel):
     id: str
     name: str
     role: Role
+    disabled: bool = False
 
 
 class Accounts:
@@ -34,14 +50,25 @@ class Accounts:
     def ensure_admin(self, token: str | None) -> str | None:
         """Create the first admin if there is none. Returns the token if it had to make one up.
 
-        A configured token replaces the earlier one, which is how an operator gets back in.
+        A newly configured token replaces the earlier one and makes that user an enabled admin again, which
+        is how an operator gets back in. A mere restart undoes nothing that the other admins decided.
         """
         with self._database.write(lock="users") as connection:
+            if is_limited(connection):
+                raise OperatorError("The API cannot run on a worker's database role. Check database_url.")
+            own = tokens.c.issued_by == "operator"
             user_id = connection.scalar(select(users.c.id).where(users.c.name == FIRST_ADMIN))
-            if user_id and not token:
-                return None
-            user_id = user_id or _add_user(connection, FIRST_ADMIN, "admin")
-            connection.execute(delete(tokens).where(tokens.c.issued_by == "operator"))
+            if user_id:
+                if (
+                    not token
+                    or _digest(token) in connection.scalars(select(tokens.c.digest).where(own)).all()
+                ):
+                    return None
+                connection.execute(delete(tokens).where(own))
+                audit.record(connection, OPERATOR, "token.replaced", FIRST_ADMIN)
+                _set_role(connection, OPERATOR, _named(connection, FIRST_ADMIN), "admin")
+                _enable(connection, OPERATOR, _named(connection, FIRST_ADMIN))
+            user_id = user_id or _add_user(connection, OPERATOR, FIRST_ADMIN, "admin")
             issued = _issue(connection, user_id, "operator", token)
         return None if token else issued
 
@@ -55,15 +82,53 @@ class Accounts:
                 other.casefold() for other in [OPERATOR.name, *connection.scalars(select(users.c.name))]
             }:
                 raise Conflict(f"There is already a user named {name}.")
-            user_id = _add_user(connection, name, role)
+            user_id = _add_user(connection, actor, name, role)
             return User(id=user_id, name=name, role=role), _issue(connection, user_id, "admin")
+
+    def set_role(self, actor: Actor, name: str, role: Role) -> User:
+        actor.require("manage users")
+        with self._database.write(lock="users") as connection:
+            _set_role(connection, actor, _named(connection, name), role)
+            return _named(connection, name)
+
+    def disable(self, actor: Actor, name: str, reason: str) -> User:
+        """The caller stops what is running for them."""
+        actor.require("manage users")
+        with self._database.write(lock="users") as connection:
+            if not (user := _named(connection, name)).disabled:
+                _require_another_admin(connection, user)
+                connection.execute(update(users).where(users.c.id == user.id).values(disabled_at=now()))
+                audit.record(connection, actor, "user.disabled", user.name, reason=reason)
+            return _named(connection, name)
+
+    def enable(self, actor: Actor, name: str) -> User:
+        actor.require("manage users")
+        with self._database.write(lock="users") as connection:
+            _enable(connection, actor, _named(connection, name))
+            return _named(connection, name)
+
+    def is_enabled(self, user_id: str) -> bool:
+        with self._database.read() as connection:
+            return connection.scalar(select(users.c.id).where(users.c.id == user_id, ENABLED)) is not None
 
     def authenticate(self, token: str) -> Actor:
         with self._database.read() as connection:
-            row = connection.execute(_actors.join(tokens).where(tokens.c.digest == _digest(token))).first()
-        if row is None:
+            row = connection.execute(_bearers.where(tokens.c.digest == _digest(token))).first()
+        if row is None or (row.expires_at is not None and row.expires_at <= now()):
             raise Unauthenticated("This token is not valid. Ask an admin for one, then run `hermetic login`.")
-        return Actor(*row)
+        if row.disabled_at is not None:
+            raise Unauthenticated(DISABLED)
+        actor = Actor(row.id, row.name, row.role, row.salt)
+        if now() - (row.last_used_at or 0) >= NOTE_USE_EVERY:
+            self._note_use(actor, row)
+        return actor
+
+    def _note_use(self, actor: Actor, row: Row[*tuple[Any, ...]]) -> None:
+        unchanged = (tokens.c.id == row.token) & (tokens.c.last_used_at == row.last_used_at)
+        with self._database.write() as connection:
+            first = connection.execute(update(tokens).where(unchanged).values(last_used_at=now())).rowcount
+            if first and now() - (row.last_used_at or 0) >= LOGIN_PAUSE:
+                audit.record(connection, actor, "login", actor.name, token=row.token, issued_by=row.issued_by)
 
     def actor(self, user_id: str) -> Actor:
         """For work that runs on a user's behalf."""
@@ -73,8 +138,8 @@ class Accounts:
     def page(self, actor: Actor, paging: Paging) -> Page[User]:
         actor.require("manage users")
         with self._database.read() as connection:
-            rows = connection.execute(_actors).all()
-        return paging.sort((User(id=row.id, name=row.name, role=row.role) for row in rows), lambda u: u.id)
+            rows = connection.execute(_users).mappings().all()
+        return paging.sort(map(User.model_validate, rows), lambda user: user.id)
 
     def name(self, user_id: str) -> str:
         if user_id not in self._names:
@@ -82,22 +147,53 @@ class Accounts:
         return self._names[user_id]
 
 
+def reviewers(connection: Connection) -> dict[str, str]:
+    """The names, by id, of the enabled users who may review."""
+    query = _users.where(users.c.role.in_(PERMISSIONS["review proposals"]), ENABLED)
+    return {row.id: row.name for row in connection.execute(query)}
+
+
 def is_sole_reviewer(connection: Connection, actor: Actor) -> bool:
-    reviewers = select(users.c.id).where(users.c.role.in_(PERMISSIONS["review proposals"])).limit(2)
-    return list(connection.scalars(reviewers)) == [actor.id]
+    return list(reviewers(connection)) == [actor.id]
 
 
-def _add_user(connection: Connection, name: str, role: Role) -> str:
+def _named(connection: Connection, name: str) -> User:
+    query = _users.where(users.c.name == name)
+    if not (row := name.isprintable() and connection.execute(query).mappings().first()):
+        raise NotFound(f"There is no user named {name[:80]!r}. Check the list of users.")
+    return User.model_validate(row)
+
+
+def _require_another_admin(connection: Connection, user: User) -> None:
+    if list(connection.scalars(select(users.c.id).where(users.c.role == "admin", ENABLED))) == [user.id]:
+        raise Conflict(f"{user.name} is the last enabled admin. Make someone else an admin first.")
+
+
+def _set_role(connection: Connection, actor: Actor, user: User, role: Role) -> None:
+    if role != user.role:
+        _require_another_admin(connection, user)
+        connection.execute(update(users).where(users.c.id == user.id).values(role=role))
+        audit.record(connection, actor, "user.role_changed", user.name, role=role, was=user.role)
+
+
+def _enable(connection: Connection, actor: Actor, user: User) -> None:
+    if user.disabled:
+        connection.execute(update(users).where(users.c.id == user.id).values(disabled_at=None))
+        audit.record(connection, actor, "user.enabled", user.name)
+
+
+def _add_user(connection: Connection, actor: Actor, name: str, role: Role) -> str:
     user_id = new_id()
     values = {"id": user_id, "name": name, "role": role, "salt": new_salt(), "created_at": now()}
     connection.execute(insert(users), values)
+    audit.record(connection, actor, "user.created", name, role=role)
     return user_id
 
 
 def _issue(connection: Connection, user_id: str, issued_by: str, token: str | None = None) -> str:
     token = token or f"hmt_{secrets.token_urlsafe(32)}"
     values = {"digest": _digest(token), "user_id": user_id, "issued_by": issued_by, "created_at": now()}
-    connection.execute(insert(tokens), values)
+    connection.execute(insert(tokens), values | {"id": new_id()})
     return token
 
 

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Header, Query
 from sse_starlette import EventSourceResponse
 
 from controller.accounts import Actor
+from controller.accounts.users import DISABLED
 from controller.api.parameters import Caller, Paged, TheService
 from controller.bus import Notice
 from controller.database import Page
-from controller.errors import HermeticError, Invalid
+from controller.errors import HermeticError, Invalid, Unauthenticated
 from controller.service import Service
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
@@ -65,10 +66,15 @@ async def follow(
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(offer, notice)
 
+    def read(after: int, wanted: int) -> list[Entry]:
+        if not service.accounts.is_enabled(actor.id):
+            raise Unauthenticated(DISABLED)
+        return service.sessions.entries(actor, session_id, after, wanted)
+
     with service.live.listening(session_id, listener):
         wanted = BATCH
         while True:
-            entries = await run_sync(service.sessions.entries, actor, session_id, after, wanted)
+            entries = await run_sync(read, after, wanted)
             for entry in entries:
                 after = entry.seq
                 yield entry
@@ -100,7 +106,7 @@ async def ask(
 
 
 async def _as_messages(items: AsyncGenerator[Entry | Notice], live: bool) -> AsyncIterator[dict[str, Any]]:
-    with suppress(HermeticError):  # the stream ends when its session is deleted or damaged
+    with suppress(HermeticError):  # ends it when its session is deleted or damaged, or its user disabled
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, Entry):

@@ -3,14 +3,16 @@ from typing import Annotated, Literal
 import typer
 
 from controller.cli.output import AsJson, note, say, say_json, say_listing
-from controller.client import connect
+from controller.client import connect, route
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 app = typer.Typer(name="users", help="The team's people. For admins.")
 
 
 @app.command()
 def add(
-    name: Annotated[str, typer.Argument(metavar="NAME")],
+    name: Name,
     role: Annotated[
         Literal["member", "reviewer", "admin"],
         typer.Option("--role", metavar="ROLE", help="`member`, `reviewer` or `admin`."),
@@ -30,4 +32,47 @@ def add(
 def list_users(as_json: AsJson = False) -> None:
     """List the users and their roles."""
     with connect() as client:
-        say_listing(client.items("/users"), as_json, "There are no users.", "name", "role")
+        users = client.items("/users")
+    if not as_json:
+        users = [user | {"state": "disabled" if user["disabled"] else "enabled"} for user in users]
+    say_listing(users, as_json, "There are no users.", "name", "role", "state")
+
+
+@app.command("role")
+def change_role(
+    name: Name,
+    role: Annotated[Literal["member", "reviewer", "admin"], typer.Argument(metavar="ROLE")],
+    as_json: AsJson = False,
+) -> None:
+    """Make a user a `member`, a `reviewer` or an `admin`."""
+    with connect() as client:
+        user = client.request("PATCH", route("users", name), json={"role": role})
+    return say_json(user) if as_json else say(f"The role of {user['name']} is now {user['role']}.")
+
+
+@app.command()
+def disable(
+    name: Name,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the audit trail.")],
+    recall: Annotated[
+        bool, typer.Option("--recall", help="Also revoke what they contributed to the team's library.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a user's tokens, and stop their sessions and schedules. Nothing is deleted."""
+    with connect() as client:
+        user = client.post(route("users", name, "disable"), reason=reason, recall=recall)
+    if as_json:
+        return say_json(user)
+    summary = f"Disabled {user['name']}. Sessions stopped: {len(user['stopped'])}."
+    if reach := user["recalled"]:
+        summary += f" Versions revoked: {len(reach['digests'])}. Quarantined: {len(reach['revisions'])}."
+    return say(summary)
+
+
+@app.command()
+def enable(name: Name, as_json: AsJson = False) -> None:
+    """Let a disabled user back in, with the tokens that they had. What was recalled stays revoked."""
+    with connect() as client:
+        user = client.post(route("users", name, "enable"))
+    return say_json(user) if as_json else say(f"Enabled {user['name']}.")

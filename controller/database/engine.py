@@ -15,9 +15,12 @@ from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, 
 from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
+from controller.database import roles
 from controller.errors import OperatorError
 from controller.home import locked
 from controller.settings import Settings
+
+NOT_OWNER = "This database role cannot change the schema. Give database_url the database's owner."
 
 metadata = MetaData(
     naming_convention={
@@ -32,6 +35,7 @@ metadata = MetaData(
 class Database:
     def __init__(self, settings: Settings) -> None:
         self._file = settings.home / "hermetic.db"
+        self._worker_role = settings.worker_database_role
         self.embedded = settings.database_url is None
         if settings.database_url:
             self._engine = _postgresql(settings.database_url.get_secret_value())
@@ -60,22 +64,56 @@ class Database:
                     connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
                 yield connection
 
-    def migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", "controller.database:migrations")
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
+    def migrate(self) -> bool:
+        """Returns False on a worker's role, which can only check that the schema is up to date."""
+        with self._administering("open the database") as connection:
+            if (migrated := _upgrade(connection)) and self._worker_role:
+                roles.limit(self._require_roles(connection), self._worker_role)
+            return migrated
+
+    def set_worker_role(self, role: str, password: str) -> None:
+        """Migrate, and create or update the role. If it is refused, nothing changes."""
+        with self._administering(f"set up the role {role[:63]}") as connection:
+            if not _upgrade(self._require_roles(connection)):
+                raise OperatorError(NOT_OWNER)
+            roles.set_login(connection, role, password)
+            roles.limit(connection, role)
+
+    def _require_roles(self, connection: Connection) -> Connection:
+        if self.embedded:
+            raise OperatorError("A worker's database role needs PostgreSQL. Set database_url.")
+        return connection
+
+    @contextmanager
+    def _administering(self, purpose: str) -> Iterator[Connection]:
         try:
             with locked(self._file), self.write(lock="migrations") as connection:
-                if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
-                    raise OperatorError("The database is from a newer release. Upgrade Hermetic.")
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
+                yield connection
         except DBAPIError as error:
             cause = str(error.orig).strip().partition("\n")[0]
-            raise OperatorError(f"Cannot open the database: {cause}") from None
+            raise OperatorError(f"Cannot {purpose}: {cause}") from None
 
     def close(self) -> None:
         self._engine.dispose()
+
+
+def _upgrade(connection: Connection) -> bool:
+    config = Config()
+    config.set_main_option("script_location", "controller.database:migrations")
+    known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+    current = MigrationContext.configure(connection).get_current_revision()
+    if current not in {None, *known}:
+        raise OperatorError("The database is from a newer release. Upgrade Hermetic.")
+    if roles.is_limited(connection):
+        if current != known[0]:
+            raise OperatorError(
+                f"The database's schema is behind ({current or 'empty'}, not {known[0]}), and this role "
+                "cannot change it. Run `hermetic database migrate` as the database's owner."
+            )
+        return False
+    config.attributes["connection"] = connection
+    command.upgrade(config, "head")
+    return True
 
 
 def _sqlite(file: Path) -> Engine:

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from pydantic import BaseModel
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, select
 
-from controller.accounts import Actor
+from controller.accounts import Actor, audit
 from controller.accounts.tables import users
 from controller.bus import Jobs
 from controller.database import Database
@@ -36,29 +36,41 @@ class Stop:
     def activity(self, actor: Actor) -> list[Activity]:
         """Sessions in a turn, and those whose sandbox runs, since it may hold background processes."""
         actor.require("stop sessions")
-        active = sessions.c.state.in_(("running", "waiting")) | sessions.c.id.in_(self._fleet.running())
-        query = select(sessions, users.c.name.label("user")).join(users).where(active)
+        query = select(sessions, users.c.name.label("user")).join(users).where(self._active())
         with self._database.read() as connection:
             return [Activity.model_validate(row) for row in connection.execute(query).mappings()]
 
     def stop(self, actor: Actor, session_id: str | None) -> list[str]:
         """End the turn and every process of one session, or of all. Workspaces stay."""
         actor.require("stop sessions")
-        if session_id is None:
-            wanted = [session.id for session in self.activity(actor)]
-        elif is_id(session_id):
-            self._interrupt(session_id)
-            wanted = [session_id]
-        else:
+        if session_id is not None and not is_id(session_id):
             raise NotFound("There is no such session.")
-        for other in wanted if session_id is None else ():
+        wanted = [session_id] if session_id else [session.id for session in self.activity(actor)]
+        with self._database.write() as connection:
+            if session_id and not connection.scalar(select(sessions.c.id).where(sessions.c.id == session_id)):
+                raise NotFound("There is no such session.")
+            audit.record(connection, actor, "sessions.stopped", session_id or "all", sessions=wanted)
+        return self._end(wanted)
+
+    def stop_user(self, actor: Actor, user_id: str) -> list[str]:
+        """The same for every session of one user, reviews included."""
+        actor.require("stop sessions")
+        active = self._active() | sessions.c.woken_at.is_not(None)
+        with self._database.read() as connection:
+            wanted = list(
+                connection.scalars(select(sessions.c.id).where(sessions.c.user_id == user_id, active))
+            )
+        return self._end(wanted)
+
+    def _active(self) -> ColumnElement[bool]:
+        return sessions.c.state.in_(("running", "waiting")) | sessions.c.id.in_(self._fleet.running())
+
+    def _end(self, wanted: list[str]) -> list[str]:
+        for session_id in wanted:
             with suppress(NotFound):
-                self._interrupt(other)
+                with self._database.write() as connection:
+                    post(connection, session_id, Interrupted(by_admin=True))
+                self._jobs.wake(session_id, "interactive")
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self._fleet.halt, wanted))
         return wanted
-
-    def _interrupt(self, session_id: str) -> None:
-        with self._database.write() as connection:
-            post(connection, session_id, Interrupted(by_admin=True))
-        self._jobs.wake(session_id, "interactive")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from sqlalchemy import Connection, delete, insert, select, update
 
 from controller.accounts import Actor
+from controller.accounts.tables import ENABLED, users
 from controller.bus import Jobs
 from controller.clock import now
 from controller.database import Database, Page, Paging
@@ -109,7 +110,7 @@ class Schedules:
     def start_due(self) -> None:
         """A chore of every worker. A schedule stays due until its last run has ended."""
         self._keep_results()
-        due = select(schedules).where(schedules.c.next_run_at <= now(), ~GOING)
+        due = select(schedules).join(users).where(schedules.c.next_run_at <= now(), ~GOING, ENABLED)
         with self._database.read() as connection:
             candidates = connection.execute(due.order_by(schedules.c.next_run_at)).all()
         for candidate in candidates:

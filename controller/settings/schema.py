@@ -10,6 +10,7 @@ from controller.errors import OperatorError
 from controller.settings.checkpoints import CheckpointSettings
 from controller.settings.curator import CuratorSettings
 from controller.settings.egress import EgressSettings
+from controller.settings.gate import GateSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
 
@@ -174,6 +175,10 @@ class Settings(Section):
     """The token of the first user, `admin`. Otherwise one is generated and shown once."""
     database_url: SecretStr | None = None
     """A `postgresql://` URL. Unset means SQLite in the home folder."""
+    worker_database_role: str | None = Field(None, pattern=r"^[a-z_][a-z0-9_-]{0,62}$")
+    """An existing PostgreSQL role for workers. Whoever migrates gives it a worker's rights and no others."""
+    worker_database_password: SecretStr | None = None
+    """The password that `hermetic database worker-role` sets. Otherwise it reads standard input."""
     redis_url: SecretStr | None = None
     """A `redis://` URL. Unset means a queue inside the process."""
     model: ModelSettings = ModelSettings()
@@ -189,6 +194,7 @@ class Settings(Section):
     session_reset: ResetSettings = ResetSettings()
     skills: SkillSettings = SkillSettings()
     memory: MemorySettings = MemorySettings()
+    gate: GateSettings = GateSettings()
     curator: CuratorSettings = CuratorSettings()
     worker: WorkerSettings = WorkerSettings()
 

@@ -1,11 +1,13 @@
 """One worker: the job that advances a session, and the chores that keep sessions moving."""
 
 import threading
+import time
 from collections.abc import Callable
 
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
+from controller.accounts.users import DISABLED
 from controller.agent.loop import Loop, Role
 from controller.agent.prompt import read_prompt
 from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Tool, Toolbox
@@ -96,7 +98,7 @@ class Worker:
             return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
         loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
         try:
-            unfinished = loop.run(self._settings.worker.slice_seconds)
+            unfinished = self._take_steps(loop, lease)
         except (LeaseLost, SQLAlchemyError):
             raise
         except Exception:  # a fault of ours would otherwise meet every worker that took this session over
@@ -105,6 +107,19 @@ class Worker:
             loop.abort("failed", INTERNAL_ERROR)
             unfinished = False
         return self._leases.release(lease, unfinished=unfinished)
+
+    def _take_steps(self, loop: Loop, lease: Lease) -> bool:
+        """For one time slice, and each only while its user is enabled. Returns whether work remains."""
+        deadline = time.monotonic() + self._settings.worker.slice_seconds
+        while self._resources.accounts.is_enabled(lease.user_id):
+            if not loop.run(0):
+                return False
+            if self._stopping.is_set() or time.monotonic() > deadline:
+                return True
+        self._resources.fleet.halt(lease.session_id)  # the last step may have started its sandbox
+        lease.take_mail()
+        loop.abort("stopped", DISABLED)
+        return False
 
     def _every(self, seconds: float, chore: Callable[[], None]) -> None:
         def repeat() -> None:

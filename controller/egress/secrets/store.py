@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select
 
-from controller.accounts import Actor
+from controller.accounts import Actor, audit
 from controller.clock import now
 from controller.database import Database
 from controller.egress.hosts import Endpoint
@@ -74,6 +74,8 @@ class Secrets:
             if connection.execute(count).scalar_one() >= MAX_SECRETS:
                 raise Conflict(f"There are {MAX_SECRETS} secrets already. Delete one first.")
             connection.execute(insert(secrets).values(dict(row)))
+            to = credential.binding
+            audit.record(connection, actor, "secret.set", name, shared=shared, host=to.host, port=to.port)
         return Secret(**dict(credential.binding), name=name, shared=shared, created_at=row.created_at)
 
     def delete(self, actor: Actor, name: str, *, shared: bool = False) -> None:
@@ -81,6 +83,7 @@ class Secrets:
         with self._database.write() as connection:
             if not (name.isprintable() and connection.execute(delete(secrets).where(named)).rowcount):
                 raise NotFound("There is no such secret.")
+            audit.record(connection, actor, "secret.deleted", name, shared=shared)
 
     def of(self, actor: Actor) -> list[Secret]:
         return [secret for _, secret in self._usable(actor.id)]
