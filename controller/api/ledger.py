@@ -11,9 +11,9 @@ router = APIRouter(prefix="/ledger", tags=["library"])
 
 
 @router.get("/root")
-def get_ledger_root(service: TheService, actor: Caller) -> Root:
-    """The installation's public keys."""
-    return service.inspector.root(actor)
+def get_ledger_root(service: TheService, _: Caller) -> Root:
+    """The installation's public keys, for any user."""
+    return service.ledger.keyring.root
 
 
 @router.get("/bundle", response_class=StreamingResponse, responses={200: {"content": {LINES: {}}}})

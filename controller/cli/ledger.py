@@ -1,27 +1,22 @@
 """The verifier is imported only once a command runs, since it brings much of the server with it."""
 
-import json
 import secrets
 import tempfile
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from controller.cli.output import note, say
+from controller.cli.output import say
+from controller.cli.roots import RootFile, one_at_a_time, root_of_service
 from controller.client import Client, Json, connect
 from controller.errors import Invalid, TooLarge, Unverified
-from controller.home import find_home, locked
+from controller.home import find_home
 
 if TYPE_CHECKING:
     from controller.signing.keys import Root
 
 MAX_DOWNLOAD = 16 << 30
-
-RootFile = Annotated[
-    Path | None, typer.Option("--root", metavar="FILE", help="The installation's public root.json.")
-]
 
 app = typer.Typer(name="ledger", help="Check the signed record of every change to skills and memory.")
 
@@ -37,8 +32,8 @@ def export(file: Annotated[Path, typer.Argument(metavar="FILE")], root: RootFile
     if not file.parent.is_dir():
         raise Invalid(f"There is no folder {file.parent}.")
     draft = file.with_name(f".hermetic-{secrets.token_hex(8)}")
-    with connect() as client, _turn():
-        trusted = _root_of_service(client, root)
+    with connect() as client, one_at_a_time():
+        trusted = root_of_service(client, root)
         try:
             draft.touch(0o600, exist_ok=False)
             with draft.open("r+b") as bundle:
@@ -62,11 +57,11 @@ def verify(
     from controller.signing.known import read_root
 
     if file:
-        with file.open("rb") as bundle, _turn():
+        with file.open("rb") as bundle, one_at_a_time():
             say(_check(bundle, read_root(root) if root else None))
         return
-    with connect() as client, tempfile.TemporaryFile() as download, _turn():
-        trusted = _root_of_service(client, root)
+    with connect() as client, tempfile.TemporaryFile() as download, one_at_a_time():
+        trusted = root_of_service(client, root)
         _download(client, download)
         found = _check_live(client, download, trusted)
     damaged = [(kind, digest) for kind in ("revision", "attachment") for digest in found[f"damaged_{kind}s"]]
@@ -75,29 +70,6 @@ def verify(
     if damaged:
         raise Unverified(f"Damaged content is withheld: {len(damaged)} in all. Restore it from a backup.")
     say(f"Revisions that match their digests: {found['revisions']}.")
-
-
-def _turn() -> AbstractContextManager[None]:
-    """One check at a time, or a later download could move the head past an earlier one."""
-    return locked(find_home() / "ledgers")
-
-
-def _root_of_service(client: Client, given: Path | None) -> "Root":
-    from controller.signing.known import Known, parse_root, read_root
-
-    if given:
-        return read_root(given)
-    offered = parse_root(json.dumps(client.get("/ledger/root")).encode(), "The service's root")
-    known = Known(find_home(), offered.installation)
-    if root := known.root():
-        return root
-    known.keep_root(offered)
-    note(
-        f"{offered.origin} is new here, so its root is taken on the service's word. "
-        f"Compare {known.root_file} with the operator's keys/root.json.",
-        "yellow",
-    )
-    return offered
 
 
 def _download(client: Client, bundle: IO[bytes]) -> None:

@@ -13,7 +13,6 @@ from controller.library import records as r
 from controller.library.bundle import verified_records, write_bundle
 from controller.library.ledger import Ledger
 from controller.library.storage import get_attachment, get_revision
-from controller.signing.keys import Root
 
 SLOW_SECONDS = 2
 REUSE_SECONDS = 600
@@ -33,10 +32,6 @@ class Inspector:
         self._ledger = ledger
         self._last = Inspection(), 0.0
         """With the time until which it may be reused."""
-
-    def root(self, actor: Actor) -> Root:
-        actor.require("check the ledger")
-        return self._ledger.root
 
     def bundle(self, actor: Actor) -> Iterator[bytes]:
         """As it is stored, so that a damaged ledger can be examined elsewhere."""

@@ -33,6 +33,8 @@ class Known:
         self._own_root = home / "keys" / "root.json"
         self.root_file = home / "ledgers" / installation / "root.json"
         self.head_file = self.root_file.with_name("head")
+        self.list_file = self.root_file.with_name("listed.json")
+        """The ledger's size and root in the newest list of skills. Unsigned, so that it outlasts a key."""
 
     def root(self) -> Root | None:
         """That of a service which shares this home, or else the one that was kept."""

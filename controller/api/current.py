@@ -1,0 +1,19 @@
+from fastapi import APIRouter, Response
+
+from controller.api.parameters import Caller, TheService
+from controller.library.current import ListedRevision
+from controller.library.publishing import listed_revision, signed_list
+
+router = APIRouter(prefix="/current", tags=["library"])
+
+
+@router.get("/skills")
+def get_current_skills(service: TheService, _: Caller) -> Response:
+    """A DSSE envelope that holds the signed, expiring list of the team's skills."""
+    return Response(signed_list(service.ledger), media_type="application/json")
+
+
+@router.get("/revisions/{digest}")
+def get_current_revision(service: TheService, _: Caller, digest: str) -> ListedRevision:
+    """Every file of a revision that is on the list now."""
+    return ListedRevision.of(listed_revision(service.ledger, digest))
