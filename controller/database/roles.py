@@ -37,7 +37,8 @@ _POWERS = text("""
             AS "can create tables (revoke CREATE on the schema, from PUBLIC too)"
     FROM pg_roles r WHERE rolname = :role""")
 _TABLES = text("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()")
-_HOLDS = text("SELECT has_table_privilege(:role, :table, :privilege)")
+_ON_TABLE = text("SELECT has_table_privilege(:role, :table, :privilege)")
+_ON_A_COLUMN = text("SELECT has_any_column_privilege(:role, :table, :privilege)")
 _LIMITED = text("""
     SELECT NOT coalesce(
         has_table_privilege(to_regclass('alembic_version'), 'UPDATE'),
@@ -85,7 +86,13 @@ def limit(connection: Connection, role: str) -> None:
             run(f"GRANT {', '.join(granted)} ON {table} TO {who}")
         for privilege in (*USUAL, "TRUNCATE", "TRIGGER"):
             asked = {"role": role, "table": table, "privilege": privilege}
-            if privilege not in granted and connection.scalar(_HOLDS, asked):
+            # A grant on single columns counts, unless the list has one of its own.
+            by_column = privilege in ("SELECT", "INSERT", "UPDATE") and not any(
+                g.startswith(privilege) for g in granted
+            )
+            if privilege not in granted and connection.scalar(
+                _ON_A_COLUMN if by_column else _ON_TABLE, asked
+            ):
                 raise OperatorError(
                     f"The database role {role} has {privilege} on {name} through PUBLIC or another grantor. "
                     "Revoke that."

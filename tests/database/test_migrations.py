@@ -1,12 +1,18 @@
+import hashlib
 import shutil
+from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
-from controller.database import metadata
+from controller.accounts import Accounts
+from controller.database import Database, metadata
 from controller.errors import OperatorError
+from controller.settings import load_settings
 from tests.support.stores import free_port
 
 
@@ -51,3 +57,20 @@ def test_nothing_in_the_home_is_open_to_other_accounts(team):
     assert team.home.stat().st_mode & 0o077 == 0
     secret = [team.home / "hermetic.db", *(team.home / "keys").iterdir()]
     assert {file.stat().st_mode & 0o077 for file in secret if file.suffix != ".lock"} == {0}
+
+
+def test_a_token_from_an_earlier_schema_still_works(stores, tmp_path):
+    config = Config()
+    config.set_main_option("script_location", "controller.database:migrations")
+    with closing(Database(load_settings(tmp_path / "home", stores))) as database:
+        with database.write() as connection:
+            config.attributes["connection"] = connection
+            command.upgrade(config, "0002")
+            connection.execute(
+                text("INSERT INTO users VALUES ('1', 'ana', 'member', :salt, 0)"), {"salt": b"s"}
+            )
+            for token in (b"one", b"two"):
+                digest = {"digest": hashlib.sha256(token).hexdigest()}
+                connection.execute(text("INSERT INTO tokens VALUES (:digest, '1', 'admin', 0)"), digest)
+        database.migrate()
+        assert Accounts(database).authenticate("two").name == "ana"
