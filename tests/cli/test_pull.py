@@ -17,6 +17,7 @@ from controller.library.installer import install
 from controller.library.pulled import STATE_FILE
 from controller.library.revision import File
 from controller.library.tables import records, revision_files
+from controller.signing.keys import rotate_key
 from tests.cli import test_ledger
 from tests.cli.conftest import COMMAND
 from tests.support.team import create_skill, skill_text
@@ -230,3 +231,15 @@ def test_a_given_root_is_kept_only_if_it_verifies(hermetic, team, pull, tmp_path
     assert "on the service's word" not in hermetic(*pull).stderr
     wrong.write_text(json.dumps(root | {"installation": "0" * 12}))
     assert "another installation" in hermetic.fails(*pull, "--root", wrong)
+
+
+def test_after_a_rotation_the_new_root_is_asked_for_once(hermetic, any_team, out, check):
+    pull, keys = (any_team.user("ana"), "skills", "pull", out), any_team.home / "keys"
+    release(any_team)
+    hermetic.ok(*pull)
+    rotate_key(keys, "promotion")
+    revoke(any_team)
+    assert "pull with --root" in hermetic.fails(*pull)
+    assert "deploy: Removed." in hermetic.ok(*pull, "--root", keys / "root.json")
+    hermetic.ok(*pull)
+    hermetic.ok(*check)

@@ -20,7 +20,7 @@ from controller.library.current import (
 from controller.library.pull_state import State, digest_of, manifest_of
 from controller.library.revision import File, Revision
 from controller.signing.envelopes import sign_envelope
-from controller.signing.keys import ALL_PURPOSES, create_keys, load_keys
+from controller.signing.keys import ALL_PURPOSES, change_root, create_keys, load_keys, rotate_key
 
 REVISION = Revision({"SKILL.md": File(b"Run make."), "scripts/é.sh": File(b"make", executable=True)})
 HEAD = Head(size=7, root="a" * 64)
@@ -117,3 +117,14 @@ def test_a_path_that_escapes_is_refused_even_if_signed(keys, path):
     assert "malformed" in refusal(signed(keys, skills={path: revision.digest}), keys)
     state = State(installation="0", envelope="", skills={"a": manifest_of(revision)})
     assert State.from_bytes(state.to_bytes()) is None
+
+
+def test_a_list_signed_by_a_replaced_key_is_refused(keys, tmp_path):
+    rotate_key(tmp_path / "keys", "promotion")
+    assert "--root" in refusal(signed(keys), load_keys(tmp_path / "keys", ALL_PURPOSES))
+
+
+def test_a_list_signed_by_a_compromised_key_is_refused(keys, tmp_path):
+    marked = tuple(key.model_copy(update={"compromised_from": 99}) for key in keys.root.keys)
+    change_root(tmp_path / "keys", lambda _: {"keys": marked})
+    assert "--root" in refusal(signed(keys), load_keys(tmp_path / "keys", ALL_PURPOSES))
