@@ -1,12 +1,20 @@
-"""Cutting text to size, and showing how it changed."""
+"""Recognising text, cutting it to size, and showing how it changed."""
 
+import codecs
 import difflib
+import re
 from typing import Literal
 
 Opcode = tuple[Literal["replace", "delete", "insert", "equal"], int, int, int, int]
 
 # Matching lines takes quadratic time at worst, so a longer stretch is shown as wholly replaced.
 MAX_MATCHED_LINES = 2000
+COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+
+
+def is_utf16(data: bytes) -> bool:
+    """By its byte order mark, as Windows saves it."""
+    return data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
 
 
 def shorten(text: str, limit: int) -> str:

@@ -13,6 +13,7 @@ import typer
 
 from controller.client import Json
 from controller.errors import OperatorError
+from controller.text import COLOURS
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -22,7 +23,6 @@ ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
-COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 

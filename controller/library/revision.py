@@ -1,6 +1,5 @@
 """A revision is an immutable file tree, named by a digest of every path, byte and executable bit."""
 
-import codecs
 import hashlib
 import unicodedata
 from collections.abc import Iterator, Mapping
@@ -9,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from controller.errors import Invalid, NotFound, TooLarge
-from controller.text import diff_text
+from controller.text import diff_text, is_utf16
 
 SALT_FILE = "SALT"
 MAX_FILES = 512
@@ -24,7 +23,7 @@ class File:
 
     def text(self) -> str | None:
         """As people save it: UTF-8, UTF-16 with its mark, or Windows-1252. None for a binary file."""
-        if self.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if is_utf16(self.data):
             return self.data.decode("utf-16", "replace")
         return None if b"\0" in self.data else self.utf8() or self.data.decode("cp1252", "replace")
 

@@ -3,7 +3,6 @@
 YAML is parsed but never turned into objects, so `name: 1.10` stays text and no alias is expanded.
 """
 
-import codecs
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import yaml
 
 from controller.errors import Invalid, TooLarge
+from controller.text import is_utf16
 
 MAX_SKILL_BYTES = 1 << 20
 MAX_FRONTMATTER_CHARS = 1 << 15
@@ -101,9 +101,8 @@ def _slug(name: str) -> str:
 def _decode(data: bytes, warnings: list[str]) -> str:
     if len(data) > MAX_SKILL_BYTES:
         raise TooLarge("SKILL.md is larger than 1 MiB. Move the detail into files under references/.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
         warnings.append("SKILL.md is not UTF-8, so it was read as Windows-1252. Check its accents.")

@@ -3,7 +3,6 @@
 An error names the key, the variable or the line, never the value, which may be a secret.
 """
 
-import codecs
 import difflib
 import json
 import os
@@ -20,6 +19,7 @@ from pydantic.fields import FieldInfo
 from controller.errors import OperatorError
 from controller.home import find_home
 from controller.settings.schema import Settings
+from controller.text import is_utf16
 
 PREFIX = "HERMETIC_"
 NOT_SETTINGS = {"HERMETIC_HOME", "HERMETIC_URL", "HERMETIC_TOKEN"}
@@ -168,8 +168,7 @@ def _read_text(path: Path) -> str:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise OperatorError(f"{path} is larger than 1 MiB.")
         data = path.read_bytes()
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16(data) else "utf-8-sig"))
     except FileNotFoundError:
         return ""
     except OSError as error:

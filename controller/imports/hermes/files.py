@@ -1,12 +1,12 @@
 """A home's text files, as Hermes wrote them or as an editor saved them since."""
 
-import codecs
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from controller.errors import Invalid, TooLarge
+from controller.text import is_utf16
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -21,9 +21,8 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise Invalid(f"{path.name} cannot be read: {error.strerror}.") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")
     if "\0" in text:

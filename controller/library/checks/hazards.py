@@ -1,6 +1,5 @@
 """The checks whose findings hold a write for its owner."""
 
-import codecs
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from controller.library.checks.hidden import comments, invisible
 from controller.library.checks.phrases import downloads, overrides
 from controller.library.revision import File
 from controller.library.skill_format import read_skill
+from controller.text import is_utf16
 
 UNREADABLE = "An executable that is not text, so nobody can review what it does."
 
@@ -35,7 +35,7 @@ def _in_description(files: Mapping[str, File]) -> list[Finding]:
 def _in_file(path: str, file: File) -> list[Finding]:
     exact = file.utf8()
     # One stray byte must not exempt a file. Without its NULs, UTF-16 with no mark reads well enough too.
-    wide = file.data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and path == "SKILL.md"
+    wide = is_utf16(file.data) and path == "SKILL.md"
     text = exact or (wide and file.text()) or file.data.replace(b"\0", b"").decode(errors="replace")
     lower = text.lower()
     findings = [
