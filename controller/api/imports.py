@@ -1,7 +1,13 @@
-from fastapi import APIRouter
+from collections.abc import Callable, Coroutine
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
 
 from controller.api.parameters import Caller, TheService
 from controller.database import Page
+from controller.errors import Unauthenticated
 from controller.imports.parcels import (
     MemoryParcel,
     Outcome,
@@ -12,7 +18,23 @@ from controller.imports.parcels import (
 )
 from controller.library.catalog import CATEGORY_FILE, Scope
 
-router = APIRouter(tags=["imports"])
+
+class TokenFirst(APIRoute):
+    """FastAPI reads a body before it resolves dependencies, and a parcel is large."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[None, None, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            if not (bearer := await HTTPBearer(auto_error=False)(request)):
+                raise Unauthenticated("Send a token, as `Authorization: Bearer TOKEN`.")
+            await run_in_threadpool(request.app.state.service.accounts.authenticate, bearer.credentials)
+            return await handle(request)
+
+        return guarded
+
+
+router = APIRouter(tags=["imports"], route_class=TokenFirst)
 
 
 @router.post("/imports/skills")
