@@ -12,6 +12,7 @@ from controller.egress import Grants, Policy, Proxy, Secrets
 from controller.fleet import Fleet
 from controller.imports.importer import Importer
 from controller.installation import open_keys
+from controller.library.approvals import Approvals
 from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.library.history import History
@@ -55,7 +56,7 @@ class Service:
         self.sessions = Sessions(self.database, self.jobs, self.secrets.values_for)
         self.grants = Grants(self.database, self.sessions, self.jobs, policy)
         self.proxy = Proxy(settings, policy, self.grants, self.secrets)
-        ledger = Ledger(self.database, keyring, settings.home / "ledger-head")
+        self.ledger = ledger = Ledger(self.database, keyring, settings.home / "ledger-head")
         self.library = Library(ledger)
         self.inspector = Inspector(self.database, ledger)
         self.sharing = Sharing(settings.skills)
@@ -63,13 +64,14 @@ class Service:
         self.gate = Gate(self.library, intake)
         self.memory = Memory(self.library, intake, settings.memory)
         self.history = History(self.library, intake, self.memory, self.accounts)
-        self.proposals = Proposals(self.library, self.sharing, self.memory, self.accounts, self.sessions)
-        self.recall = Recall(self.library, self.accounts)
+        approvals = Approvals(settings.gate, self.memory)
+        self.proposals = Proposals(self.library, self.sharing, approvals, self.accounts, self.sessions)
         self.lessons = Lessons(self.library, self.memory, self.sharing, self.accounts)
         self.standing = StandingApprovals(self.database)
         self.search = Search(self.database)
         self.curator = Curator(self.database, self.accounts, self.library, self.gate, settings.curator)
         self.schedules = Schedules(self.database, self.jobs, self.library)
+        self.recall = Recall(self.library, self.sharing, self.accounts, self.schedules.pause_those_naming)
         self.importer = Importer(
             self.database,
             self.library,

@@ -9,8 +9,10 @@ from fastapi import FastAPI
 from sqlalchemy import select
 
 from controller.api import (
+    audit,
     checkpoints,
     curator,
+    current,
     events,
     export,
     history,
@@ -19,6 +21,7 @@ from controller.api import (
     ledger,
     lessons,
     library,
+    lineage,
     memory,
     models,
     oversight,
@@ -63,6 +66,9 @@ def create_app(service: Service) -> FastAPI:
         history,
         lessons,
         ledger,
+        lineage,
+        current,
+        audit,
         curator,
         models,
         oversight,

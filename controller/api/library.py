@@ -7,7 +7,7 @@ from controller.library.catalog import MemoryEntry, Scope, Skill, team_slot
 from controller.library.gate import Author
 from controller.library.proposals import Summary
 from controller.library.provenance import Provenance, provenance_for
-from controller.library.recall import Reach
+from controller.library.recall import Reach, Reinstated
 
 router = APIRouter(tags=["library"])
 
@@ -36,6 +36,12 @@ class Revocation(Body):
     cascade: bool = True
     digest: str | None = Field(None, min_length=1, max_length=200)
     """One version, in place of all."""
+
+
+class Reinstatement(Body):
+    reason: Reason
+    digest: str | None = Field(None, min_length=1, max_length=200)
+    """By default, the last version that was revoked."""
 
 
 @router.get("/skills")
@@ -71,14 +77,15 @@ def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | N
 
 @router.post("/skills/{name}/revoke")
 def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation) -> Reach:
-    reach = service.recall.revoke(
+    return service.recall.revoke(
         actor, team_slot(name), body.reason, cascade=body.cascade, digest=body.digest
     )
-    with service.library.reading(actor) as catalog:
-        gone = not catalog.find(name, "team")
-    if gone:
-        service.schedules.pause_those_naming(name)
-    return reach
+
+
+@router.post("/skills/{name}/reinstate")
+def reinstate_skill(service: TheService, actor: Caller, name: str, body: Reinstatement) -> Reinstated:
+    """Lift a revocation, and put that version before the reviewers again."""
+    return service.recall.reinstate(actor, team_slot(name), body.reason, body.digest)
 
 
 @router.get("/skills/{name}/reach")

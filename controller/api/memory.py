@@ -1,7 +1,7 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
-from controller.api.library import Sharing
+from controller.api.library import Reinstatement, Sharing
 from controller.api.parameters import Body, Caller, Paged, Reason, TheService
 from controller.database import Page
 from controller.errors import NotFound
@@ -10,7 +10,7 @@ from controller.library.intake import Author
 from controller.library.memory import with_id
 from controller.library.proposals import Summary
 from controller.library.provenance import Provenance, provenance_for
-from controller.library.recall import Reach
+from controller.library.recall import Reach, Reinstated
 from controller.library.records import TEAM, Slot
 
 router = APIRouter(prefix="/memory", tags=["library"])
@@ -91,3 +91,9 @@ def share_entry(service: TheService, actor: Caller, entry_id: str, body: Sharing
 def revoke_entry(service: TheService, actor: Caller, entry_id: str, body: Revocation) -> Reach:
     slot = Slot(scope=TEAM, kind="memory", key=entry_id)
     return service.recall.revoke(actor, slot, body.reason, cascade=body.cascade)
+
+
+@router.post("/{entry_id}/reinstate")
+def reinstate_entry(service: TheService, actor: Caller, entry_id: str, body: Reinstatement) -> Reinstated:
+    slot = Slot(scope=TEAM, kind="memory", key=entry_id)
+    return service.recall.reinstate(actor, slot, body.reason, body.digest)

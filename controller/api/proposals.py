@@ -3,6 +3,7 @@ from pydantic import Field
 
 from controller.api.parameters import Body, Caller, Paged, Reason, TheService
 from controller.database import Page
+from controller.library.approvals import Consent
 from controller.library.holdings import ProposalState
 from controller.library.proposals import Detail, Summary
 
@@ -14,6 +15,8 @@ class Approval(Body):
     """The one that the reviewer saw."""
     reason: str = Field("", max_length=2000)
     """Needed to override a check."""
+    signature: str | None = Field(None, max_length=8000, pattern=r"^[ -~\r\n]*$")
+    """From `ssh-keygen -Y sign`."""
 
 
 class Rejection(Body):
@@ -34,7 +37,7 @@ def get_proposal(service: TheService, actor: Caller, proposal_id: str) -> Detail
 
 @router.post("/{proposal_id}/approve")
 def approve(service: TheService, actor: Caller, proposal_id: str, body: Approval) -> Summary:
-    return service.proposals.approve(actor, proposal_id, body.digest, body.reason)
+    return service.proposals.approve(actor, proposal_id, Consent(**dict(body)))
 
 
 @router.post("/{proposal_id}/reject")

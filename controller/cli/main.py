@@ -9,20 +9,25 @@ from typing import Annotated, NoReturn
 import typer
 
 from controller.cli import (
+    audit,
     chat,
     checkpoints,
     curator,
+    database,
     doctor,
     export,
     files,
     hosts,
     imports,
+    keys,
     ledger,
     lessons,
+    lineage,
     login,
     memory,
     oversight,
     proposals,
+    pull,
     report,
     run,
     schedules,
@@ -51,7 +56,9 @@ app.add_typer(files.app)
 app.add_typer(checkpoints.app)
 skills.app.add_typer(curator.app)
 skills.app.add_typer(imports.skills_app)
+skills.app.add_typer(pull.app)
 app.add_typer(skills.app)
+app.add_typer(lineage.app)
 app.add_typer(imports.app)
 app.add_typer(memory.app)
 app.add_typer(lessons.app)
@@ -60,6 +67,9 @@ app.add_typer(ledger.app)
 app.add_typer(secrets.app)
 app.add_typer(hosts.app)
 app.add_typer(users.app)
+app.add_typer(audit.app)
+app.add_typer(keys.app)
+app.add_typer(database.app)
 app.add_typer(oversight.app)
 
 

@@ -1,5 +1,7 @@
 import json
+import subprocess
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -21,6 +23,12 @@ from controller.cli.output import (
 from controller.cli.provenance import say_provenance
 from controller.client import Json, connect, route
 from controller.errors import UserError
+
+SIGNED_ON = {
+    "login": " (signed by the service, on a token)",
+    "sso": " (signed by the service, on single sign-on)",
+    "ssh": " (signed with their own SSH key)",
+}
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -57,22 +65,30 @@ def approve(
         str | None, typer.Option("--digest", metavar="DIGEST", help="The digest that you reviewed.")
     ] = None,
     reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, if a check flagged it.")] = "",
+    key: Annotated[
+        Path | None, typer.Option("--sign", metavar="KEY", help="Sign it with this SSH key of your own.")
+    ] = None,
 ) -> None:
-    """Approve a proposal, which promotes it to the team.
+    """Approve a proposal. It is promoted once it has the approvals that the policy asks for.
 
     An approval binds one digest. Without `--digest`, this prints the proposal and approves exactly what
     it printed, asking first if standard input is a terminal.
     """
     with connect() as client:
+        proposal = client.get(route("proposals", proposal_id))
         if digest is None:
-            proposal = client.get(route("proposals", proposal_id))
             _say_proposal(proposal)
             say()
             if sys.stdin.isatty() and proposal["state"] == "pending" and not confirm("Approve it?"):
                 raise UserError("Not approved. The proposal is still pending.")
             digest = proposal["digest"]
-        approved = client.post(route("proposals", proposal_id, "approve"), digest=digest, reason=reason)
-    say(f"Approved {approved['name']} at {approved['digest']}. It is {approved['state']}.")
+        signature = _sign(key, proposal, digest) if key else None
+        path = route("proposals", proposal_id, "approve")
+        approved = client.post(path, digest=digest, reason=reason, signature=signature)
+    state = (
+        "still pending: it needs another reviewer" if approved["state"] == "pending" else approved["state"]
+    )
+    say(f"Approved {approved['name']} at {approved['digest']}. It is {state}.")
 
 
 @app.command()
@@ -84,6 +100,32 @@ def reject(
     with connect() as client:
         rejected = client.post(route("proposals", proposal_id, "reject"), reason=reason)
     say(f"{rejected['state'].capitalize()} {rejected['name']}.")
+
+
+def _sign(key: Path, proposal: Json, digest: str) -> str:
+    """ssh-keygen asks for the passphrase itself, or uses the agent if given a public key."""
+    from controller.signing.approvals import NAMESPACE, approval_text
+
+    slot = f"team/{proposal['kind']}/{proposal['name']}"
+    text = approval_text(proposal["origin"], proposal["id"], slot, digest, proposal["base"])
+    command = ["ssh-keygen", "-q", "-Y", "sign", "-n", NAMESPACE, "-f", str(key.absolute())]
+    signed = subprocess.run(command, input=text, capture_output=True, check=False)
+    if signed.returncode:
+        raise UserError(f"ssh-keygen could not sign with {key}: {signed.stderr.decode(errors='replace')}")
+    return signed.stdout.decode()
+
+
+def _say_standing(standing: Json) -> None:
+    say("\nApproval", "bold")
+    how = ", by SSH key" if standing["ssh"] else ", by single sign-on or SSH key" * (standing["people"] > 1)
+    say_fields(
+        {
+            "risks": ", ".join(standing["risks"]),
+            "rules": ", ".join(standing["rules"]),
+            "approvals": f"{len(standing['approved_by'])} of {standing['people']}{how}",
+            "may approve": ", ".join(standing["may_approve"]) or "nobody: an admin must add a reviewer",
+        }
+    )
 
 
 def _say_proposal(proposal: Json) -> None:
@@ -109,11 +151,14 @@ def _say_proposal(proposal: Json) -> None:
     _say_evidence(proposal["evidence"] or {})
     for warning in proposal["warnings"]:
         say(f"\nWarning: {revealed(one_line(warning))}", "yellow")
+    if proposal["standing"]:
+        _say_standing(proposal["standing"])
     if proposal["decisions"]:
         say("\nDecisions", "bold")
     for decision in proposal["decisions"]:
         alone = ", as the sole reviewer" * decision["sole_reviewer"]
-        say(f"  {when(decision['at'])}  {decision['action']} by {decision['by']}{alone}")
+        how = SIGNED_ON.get(decision["signed_on"], "")
+        say(f"  {when(decision['at'])}  {decision['action']} by {decision['by']}{alone}{how}")
         if decision["reason"]:
             say(quoted(decision["reason"]))
 

@@ -105,6 +105,22 @@ def revoke(
 
 
 @app.command()
+def reinstate(
+    name: Name,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")],
+    digest: Annotated[
+        str | None, typer.Option("--digest", metavar="DIGEST", help="This version, not the last one revoked.")
+    ] = None,
+) -> None:
+    """Lift a revocation. The skill returns once it is approved again. For admins."""
+    with connect() as client:
+        digest = digest and history.whole_digest(client, name, digest)
+        proposal = client.post(route("skills", name, "reinstate"), reason=reason, digest=digest)["proposal"]
+    then = f"See `hermetic proposals show {proposal}`." if proposal else "It returns at the next start."
+    say(f"Reinstated {name}. {then}")
+
+
+@app.command()
 def delete(name: Name) -> None:
     """Delete one of your own skills."""
     with connect() as client:

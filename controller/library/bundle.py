@@ -50,7 +50,7 @@ def verified_records(
 ) -> Iterator[Record]:
     """They are the whole ledger, and extend the head that was `seen`, only if this runs to its end."""
     try:
-        signed = open_checkpoint(checkpoint, root)
+        signed = open_checkpoint(checkpoint, root, latest=True)
     except Unverified:
         raise Unverified("The ledger's checkpoint is not signed by the root's log key.") from None
     verifier, extends = Verifier(root), seen is None or seen.size == 0

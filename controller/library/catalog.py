@@ -95,6 +95,8 @@ class Catalog:
         for version in [*filter(None, [own]), *team[-1:]]:
             if version.digest in self.holdings.revoked:
                 raise NotFound(f"The skill {name} was revoked by an admin. Do not use it.")
+            if (version.slot.scope, version.digest) in self.holdings.doubted:
+                raise NotFound(f"The skill {name} is withheld until it is approved again.")
             if not self.holdings.is_active(version.slot.scope, version.digest):
                 raise NotFound(f"The skill {name} is in quarantine: it was learned from a revoked skill.")
         if self.holdings.archived(self.private_slot(name)):

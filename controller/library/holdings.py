@@ -1,11 +1,11 @@
 """What the ledger's records add up to: who holds which revision, and what is withheld. It does no I/O."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from controller.library.records import TEAM, Placing, Record, Slot
+from controller.library.records import TEAM, Approve, Placing, Record, Slot
 
 ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn", "expired", "revoked"]
 
@@ -40,9 +40,27 @@ class Proposal:
     generation: int
     """How many versions the team had had when it was shared."""
     automatic: bool
+    again: bool
     authors: list[str]
     decisions: list[Record] = field(default_factory=list)
     outcome: Literal["promoted", "rejected", "withdrawn"] | None = None
+
+    def approvers(self, people: int, ssh: bool, void: Container[int] = ()) -> set[str]:
+        """Those whose approval counts under a rule."""
+        return {
+            record.actor
+            for record in self.decisions
+            if isinstance(record.change, Approve)
+            and counts(record.change, people, ssh)
+            and record.index not in void
+        }
+
+
+def counts(approval: Approve, people: int, ssh: bool) -> bool:
+    """An admin can make users and their first tokens, so those never count as a second person."""
+    if people > 1 and (approval.signed_on == "login" or approval.sole_reviewer):
+        return False
+    return approval.signed_on == "ssh" or not ssh
 
 
 class Holdings:
@@ -52,6 +70,9 @@ class Holdings:
         """By digest: the same bytes are refused in every scope."""
         self.quarantined: set[tuple[str, str]] = set()
         """Pairs of scope and digest."""
+        self.doubted: set[tuple[str, str]] = set()
+        """Likewise: what rests on a compromised key, or was reinstated, and awaits a new approval."""
+        self.doubted_records: set[int] = set()
         self.erased: set[str] = set()
         self._proposals: dict[Slot, list[Proposal]] = defaultdict(list)
         self._archived: dict[str, dict[Slot, Version]] = defaultdict(dict)
@@ -96,7 +117,10 @@ class Holdings:
         return self._history.get(slot, [])
 
     def is_active(self, scope: str, digest: str) -> bool:
-        return not (digest in self.revoked or digest in self.erased or (scope, digest) in self.quarantined)
+        return not (self._is_barred(scope, digest) or (scope, digest) in self.doubted)
+
+    def _is_barred(self, scope: str, digest: str) -> bool:
+        return digest in self.revoked or digest in self.erased or (scope, digest) in self.quarantined
 
     def served(self, user: str, digest: str) -> Version | None:
         """The version under which a user may have these bytes. A session keeps one that was superseded."""
@@ -110,7 +134,8 @@ class Holdings:
             return "revoked"
         if proposal.outcome:
             return proposal.outcome
-        if not self.is_active(proposal.source.slot.scope, proposal.source.digest):
+        source = proposal.source.slot.scope, proposal.source.digest
+        if self._is_barred(*source) or (source in self.doubted and not proposal.again):
             return "withdrawn"
         return "conflict" if self.is_stale(proposal) else "pending"
 
@@ -122,13 +147,16 @@ class Holdings:
         return self._versions.get((user, digest))
 
     def is_blocked(self, user: str, digest: str) -> bool:
-        """Revoked, erased or in quarantine, as against merely never served."""
-        quarantined = {(user, digest), (TEAM, digest)} & self.quarantined
-        return (
-            digest in self.revoked
-            or digest in self.erased
-            or bool(quarantined and not self.served(user, digest))
-        )
+        """Revoked, erased, doubted or in quarantine, as against merely never served."""
+        barred = any(not self.is_active(scope, digest) for scope in (user, TEAM))
+        return barred and not self.served(user, digest)
+
+    def holders(self, digest: str) -> list[str]:
+        return [scope for scope, held in self._versions if held == digest]
+
+    def team_versions(self) -> list[Version]:
+        """Past ones too."""
+        return [version for slot, held in self._history.items() if slot.scope == TEAM for version in held]
 
     def is_recalled(self, digest: str) -> bool:
         return digest in self._recalled
@@ -188,6 +216,7 @@ class Holdings:
     def place(self, version: Version) -> None:
         self.drop_held(version.slot)
         scope = version.slot.scope
+        self.doubted.discard((scope, version.digest))
         self._archived[scope].pop(version.slot, None)
         self._current[scope][version.slot] = self._versions[scope, version.digest] = version
         self._history[version.slot].append(version)
@@ -213,9 +242,13 @@ class Holdings:
             self._recalled.update(digests)
             self.quarantined.update((child.slot.scope, child.digest) for child in self.descendants(digests))
 
+    def reinstate(self, digest: str) -> None:
+        del self.revoked[digest]
+        self._recalled.discard(digest)
+        self.doubted.add((TEAM, digest))
+
     def _taints(self, user: str, digest: str) -> bool:
-        return (
-            digest in self._recalled
-            if digest in self.revoked
-            else digest not in self.erased and self.is_blocked(user, digest)
-        )
+        if digest in self.revoked:
+            return digest in self._recalled
+        held = {(user, digest), (TEAM, digest)} & self.quarantined
+        return bool(held) and digest not in self.erased and not self.served(user, digest)

@@ -51,6 +51,8 @@ def _is_due(catalog: Catalog, source: Source, name: str, revision: Revision) -> 
         return True
     if current.proposal or current.provenance.writer not in (source, "bundled"):
         return False
+    if (TEAM, current.digest) in holdings.doubted:
+        return True
     if current.digest == revision.digest:
         return False
     return not get_revision(catalog.connection, current.digest).reads_as(revision)

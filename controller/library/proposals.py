@@ -5,14 +5,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
-from controller.accounts.users import is_sole_reviewer
 from controller.database import Page, Paging
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library import records as r
+from controller.library.approvals import Approvals, Consent, Standing
 from controller.library.catalog import Catalog, Library
-from controller.library.checks import Finding, find_hazards
+from controller.library.checks import Finding
 from controller.library.holdings import Proposal, ProposalState, Version
-from controller.library.memory import Memory, with_id
+from controller.library.memory import with_id
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.revision import Revision, diff
 from controller.library.sharing import Evidence, Sharing, Submission, destination
@@ -34,6 +34,7 @@ class Decision(BaseModel):
     by: str
     at: int
     sole_reviewer: bool = False
+    signed_on: str | None = None
     reason: str | None = None
 
 
@@ -47,11 +48,15 @@ class Summary(BaseModel):
     author: str
     also_by: list[str]
     automatic: bool
+    again: bool
     created_at: int
     expires_at: int
 
 
 class Detail(Summary):
+    origin: str
+    standing: Standing | None
+    """While it is pending."""
     diff: str
     provenance: Provenance
     evidence: Evidence | None
@@ -62,11 +67,11 @@ class Detail(Summary):
 
 class Proposals:
     def __init__(
-        self, library: Library, sharing: Sharing, memory: Memory, accounts: Accounts, sessions: Sessions
+        self, library: Library, sharing: Sharing, approvals: Approvals, accounts: Accounts, sessions: Sessions
     ) -> None:
         self._library = library
         self._sharing = sharing
-        self._memory = memory
+        self._approvals = approvals
         self._accounts = accounts
         self._sessions = sessions
 
@@ -91,7 +96,7 @@ class Proposals:
         with self._library.writing(actor) as (catalog, draft):
             if catalog.active(version.slot) != version:
                 raise Conflict("It has just changed. Look at it, then share it again.")
-            if draft.holdings.base(destination(catalog, version)) == version.digest:
+            if (theirs := catalog.active(destination(catalog, version))) and theirs.digest == version.digest:
                 raise Conflict("The team already has this version.")
             return self._summary(catalog, self._sharing.propose(catalog, draft, version, evidence))
 
@@ -109,7 +114,9 @@ class Proposals:
     def get(self, actor: Actor, proposal_id: str) -> Detail:
         with self._library.reading(actor) as catalog:
             proposal, connection = _find(catalog, proposal_id), catalog.connection
-            old = get_revision(connection, proposal.base) if proposal.base else Revision({})
+            summary = self._summary(catalog, proposal)
+            base = None if proposal.again else proposal.base
+            old = get_revision(connection, base) if base else Revision({})
             # What was taken back is private again.
             gone = proposal.outcome == "withdrawn" or proposal.shared.digest in catalog.holdings.erased
             new = old if gone else get_revision(connection, proposal.shared.digest)
@@ -125,7 +132,11 @@ class Proposals:
                     self._warning(catalog, record)
                     for record in catalog.holdings.revoked_ancestors(proposal.source)
                 ],
-                **dict(self._summary(catalog, proposal)),
+                "standing": self._approvals.standing(catalog, proposal)
+                if summary.state == "pending"
+                else None,
+                "origin": proposal.shared.origin,
+                **dict(summary),
             }
         return Detail(
             diff=diff(old.readable(), new.readable()),
@@ -135,33 +146,13 @@ class Proposals:
             **facts,
         )
 
-    def approve(self, actor: Actor, proposal_id: str, digest: str, reason: str) -> Summary:
-        """One approval promotes."""
+    def approve(self, actor: Actor, proposal_id: str, consent: Consent) -> Summary:
         with self._library.writing(actor) as (catalog, draft):
             proposal = _find(catalog, proposal_id)
             actor.require("review proposals")
-            slot = proposal.shared.slot
             if (state := self._sharing.state_of(draft.holdings, proposal)) != "pending":
                 raise Conflict(f"This proposal cannot be approved. {WHY_CLOSED[state]}")
-            if digest != proposal.shared.digest:
-                raise Conflict("That is not this proposal's digest. Look at the proposal again.")
-            own = actor.id in proposal.authors
-            if own and not is_sole_reviewer(draft.connection, actor):
-                raise Forbidden("You cannot approve your own proposal. Ask another reviewer.")
-            hazards = {
-                finding.code
-                for finding in find_hazards(get_revision(draft.connection, digest).readable().files)
-            }
-            if hazards and not reason.strip():
-                raise Conflict(
-                    f"The checks found: {', '.join(sorted(hazards))}. To approve it anyway, give a reason."
-                )
-            if slot.kind == "memory":
-                self._memory.check_team_room(catalog, slot, digest)
-            attached = put_attachment(draft.connection, reason.encode()) if reason.strip() else None
-            approval = r.Approve(proposal=proposal.id, base=proposal.base, sole_reviewer=own, reason=attached)
-            draft.append(actor, slot, digest, approval)
-            draft.append(actor, slot, digest, r.Promote(proposal=proposal.id, base=proposal.base))
+            self._approvals.approve(catalog, draft, proposal, consent)
             return self._summary(catalog, proposal)
 
     def reject(self, actor: Actor, proposal_id: str, reason: str) -> Summary:
@@ -199,6 +190,7 @@ class Proposals:
             author=self._accounts.name(shared.actor),
             also_by=[self._accounts.name(other) for other in proposal.authors[1:]],
             automatic=proposal.automatic,
+            again=proposal.again,
             created_at=shared.at,
             expires_at=self._sharing.expiry(proposal),
         )
@@ -214,6 +206,7 @@ class Proposals:
             by=self._accounts.name(record.actor),
             at=record.at,
             sole_reviewer=isinstance(record.change, r.Approve) and record.change.sole_reviewer,
+            signed_on=record.change.signed_on if isinstance(record.change, r.Approve) else None,
             reason=_reason(catalog, record),
         )
 

@@ -1,4 +1,8 @@
-"""Revoking a team skill or note, and releasing what was quarantined because it was learned from one."""
+"""Revoking and reinstating what the team holds, and releasing what was quarantined with it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from pydantic import BaseModel
 
@@ -6,7 +10,9 @@ from controller.accounts import Accounts, Actor
 from controller.errors import Conflict, NotFound, Unverified
 from controller.library.catalog import Catalog, Library, MemoryEntry, Skill
 from controller.library.holdings import Version
-from controller.library.records import TEAM, Release, Revoke, Slot
+from controller.library.ledger import Draft
+from controller.library.records import TEAM, Reinstate, Reject, Release, Revoke, Slot
+from controller.library.sharing import Sharing
 from controller.library.storage import put_attachment
 from controller.sessions.store import sessions_that_loaded
 
@@ -20,36 +26,79 @@ class Reach(BaseModel):
     """The names of the skills and memory entries that are quarantined."""
 
 
+class Reinstated(BaseModel):
+    digest: str
+    proposal: str | None
+    """None for an installed skill, which returns when the service next starts."""
+
+
 class Recall:
-    def __init__(self, library: Library, accounts: Accounts) -> None:
+    def __init__(
+        self, library: Library, sharing: Sharing, accounts: Accounts, on_gone: Callable[[str], object]
+    ) -> None:
+        """`on_gone` is told the name of each skill that the team loses."""
         self._library = library
+        self._sharing = sharing
         self._accounts = accounts
+        self._on_gone = on_gone
 
     def preview(self, actor: Actor, slot: Slot, *, cascade: bool, digest: str | None = None) -> Reach:
         with self._library.reading(actor) as catalog:
-            return self._reach(catalog, slot, cascade, digest)
+            return self._reach(catalog, _versions(catalog, slot, digest), cascade)
 
     def revoke(
         self, actor: Actor, slot: Slot, reason: str, *, cascade: bool, digest: str | None = None
     ) -> Reach:
         """Withhold one version, or every one that the team has had, in every scope."""
-        with self._library.writing(actor) as (catalog, draft):
-            reach, holdings = self._reach(catalog, slot, cascade, digest), draft.holdings
-            if all(holdings.is_recalled(d) if cascade else d in holdings.revoked for d in reach.digests):
+        with self._recalling(actor) as (catalog, draft):
+            reach = self._reach(catalog, _versions(catalog, slot, digest), cascade)
+            if not _revoke(actor, draft, slot, reach.digests, reason, cascade):
                 raise Conflict(f"That {slot.kind} is already revoked.")
-            attached = put_attachment(draft.connection, reason.encode())
-            change = Revoke(digests=tuple(reach.digests), cascade=cascade, reason=attached)
-            draft.append(actor, slot, reach.digests[-1], change)
             return reach
 
-    def _reach(self, catalog: Catalog, slot: Slot, cascade: bool, digest: str | None) -> Reach:
-        history = catalog.holdings.history(slot)
-        digests = list(dict.fromkeys(v.digest for v in history if digest in (None, v.digest)))
-        if not digests:
-            raise NotFound(
-                f"The team has no {'such version of the ' * bool(digest)}{slot.kind} {slot.key[:80]!r}."
-            )
-        catalog.actor.require("revoke skills")
+    def revoke_contributions(self, actor: Actor, user_id: str, reason: str) -> Reach:
+        """All that the team has had from one user, and all that they have proposed."""
+        actor.require("revoke skills")
+        with self._recalling(actor) as (catalog, draft):
+            for proposal in draft.holdings.proposals.values():
+                if proposal.shared.actor == user_id and not proposal.outcome:
+                    change = Reject(
+                        proposal=proposal.id, reason=put_attachment(draft.connection, reason.encode())
+                    )
+                    draft.append(actor, proposal.shared.slot, proposal.shared.digest, change)
+            theirs: dict[Slot, list[str]] = defaultdict(list)
+            for version in draft.holdings.team_versions():
+                if version.written.actor == user_id and version.digest not in theirs[version.slot]:
+                    theirs[version.slot].append(version.digest)
+            reach = self._reach(catalog, [digest for held in theirs.values() for digest in held], True)
+            for slot, digests in theirs.items():
+                _revoke(actor, draft, slot, digests, reason, True)
+            return reach
+
+    def reinstate(self, actor: Actor, slot: Slot, reason: str, digest: str | None = None) -> Reinstated:
+        """Lift the ban on one version, by default the last. It returns only through the gate."""
+        with self._library.writing(actor) as (catalog, draft):
+            if not (revoked := [d for d in _versions(catalog, slot, digest) if d in draft.holdings.revoked]):
+                raise Conflict(f"That {slot.kind} is not revoked.")
+            version = {v.digest: v for v in draft.holdings.history(slot)}[revoked[-1]]
+            change = Reinstate(reason=put_attachment(draft.connection, reason.encode()))
+            draft.append(actor, slot, version.digest, change)
+            if not version.proposal:
+                return Reinstated(digest=version.digest, proposal=None)
+            author, why = self._accounts.actor(version.written.actor), f"{actor.name} reinstated it: {reason}"
+            proposal = self._sharing.propose_again(catalog, draft, author, version.digest, why)
+            return Reinstated(digest=version.digest, proposal=proposal.id)
+
+    @contextmanager
+    def _recalling(self, actor: Actor) -> Iterator[tuple[Catalog, Draft]]:
+        with self._library.writing(actor) as (catalog, draft):
+            had = [v.slot for v in draft.holdings.in_scope(TEAM) if catalog.active(v.slot)]
+            yield catalog, draft
+            gone = [slot.key for slot in had if slot.kind == "skill" and not catalog.active(slot)]
+        for name in gone:
+            self._on_gone(name)
+
+    def _reach(self, catalog: Catalog, digests: list[str], cascade: bool) -> Reach:
         reached = [v for v in catalog.holdings.descendants(digests) if cascade and v.digest not in digests]
         return Reach(
             digests=digests,
@@ -81,11 +130,32 @@ class Recall:
             return version.digest
 
 
+def _versions(catalog: Catalog, slot: Slot, digest: str | None) -> list[str]:
+    history = catalog.holdings.history(slot)
+    if not (digests := list(dict.fromkeys(v.digest for v in history if digest in (None, v.digest)))):
+        raise NotFound(
+            f"The team has no {'such version of the ' * bool(digest)}{slot.kind} {slot.key[:80]!r}."
+        )
+    catalog.actor.require("revoke skills")
+    return digests
+
+
+def _revoke(actor: Actor, draft: Draft, slot: Slot, digests: list[str], reason: str, cascade: bool) -> bool:
+    """Whether there was anything left to revoke."""
+    if all(draft.holdings.is_recalled(d) if cascade else d in draft.holdings.revoked for d in digests):
+        return False
+    attached = put_attachment(draft.connection, reason.encode())
+    draft.append(actor, slot, digests[-1], Revoke(digests=tuple(digests), cascade=cascade, reason=attached))
+    return True
+
+
 def _releasable(catalog: Catalog) -> list[Version]:
     holdings, actor = catalog.holdings, catalog.actor
+    # What the team doubts needs more than a release: it goes through the gate again.
+    withheld = holdings.quarantined | {pair for pair in holdings.doubted if pair[0] != TEAM}
     return [
         version
         for scope in [actor.id, *[TEAM] * actor.may("review proposals")]
         for version in holdings.in_scope(scope)
-        if (scope, version.digest) in holdings.quarantined and version.digest not in holdings.revoked
+        if (scope, version.digest) in withheld and version.digest not in holdings.revoked
     ]

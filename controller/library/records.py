@@ -32,6 +32,9 @@ class Slot(Strict):
     key: str
     """A team skill's name. In a private scope, an opaque string."""
 
+    def __str__(self) -> str:
+        return f"{self.scope}/{self.kind}/{self.key}"
+
 
 class Placing(Strict):
     """How a revision came to be."""
@@ -84,6 +87,8 @@ class Share(Strict):
     evidence: str
     automatic: bool = False
     """A fix to a team skill, offered without its author being asked."""
+    again: bool = False
+    """The service put it back before the reviewers, after a reinstatement or a compromise."""
 
 
 class Approve(Strict):
@@ -94,8 +99,9 @@ class Approve(Strict):
     """The author approved their own proposal, because nobody else could."""
     reason: str | None = None
     """Why, which is needed to override a check."""
-    signed_on: Literal["login"] = "login"
-    """The service signed for a user who had logged in; the user's own key did not."""
+    signed_on: Literal["login", "sso", "ssh"] = "login"
+    """For `login` and `sso` the service signed for the user. For `ssh` their own key did too."""
+    signature: str | None = None
 
 
 class Reject(Strict):
@@ -108,12 +114,20 @@ class Promote(Strict):
     action: Literal["promote"] = "promote"
     proposal: str
     base: str | None
+    people: int = 1
+    ssh: bool = False
+    """With `people`, what the policy of the day required."""
 
 
 class Revoke(Strict):
     action: Literal["revoke"] = "revoke"
     digests: tuple[str, ...]
     cascade: bool
+    reason: str
+
+
+class Reinstate(Strict):
+    action: Literal["reinstate"] = "reinstate"
     reason: str
 
 
@@ -133,6 +147,7 @@ Change = Annotated[
     | Reject
     | Promote
     | Revoke
+    | Reinstate
     | Release,
     Field(discriminator="action"),
 ]
@@ -164,10 +179,9 @@ class Record(Strict):
         return record
 
     def _statement(self, predicate: object) -> dict[str, object]:
-        name = f"{self.slot.scope}/{self.slot.kind}/{self.slot.key}"
         return {
             "_type": STATEMENT_TYPE,
-            "subject": [{"name": name, "digest": {"sha256": self.digest}}],
+            "subject": [{"name": str(self.slot), "digest": {"sha256": self.digest}}],
             "predicateType": PREDICATE_TYPE,
             "predicate": predicate,
         }

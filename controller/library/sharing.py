@@ -1,9 +1,11 @@
 """Putting a revision before the team's reviewers, with what the checks found in it."""
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
+from controller.accounts import Actor
 from controller.clock import DAY, now
 from controller.errors import Unverified
 from controller.ids import new_id
@@ -45,7 +47,14 @@ class Sharing:
         return "expired" if state == "pending" and self.expiry(proposal) <= now() else state
 
     def propose(
-        self, catalog: Catalog, draft: Draft, version: Version, evidence: Evidence, *, automatic: bool = False
+        self,
+        catalog: Catalog,
+        draft: Draft,
+        version: Version,
+        evidence: Evidence,
+        *,
+        automatic: bool = False,
+        again: bool = False,
     ) -> Proposal:
         """The same bytes make one proposal, however often and by whomever they are shared."""
         holdings, slot = draft.holdings, destination(catalog, version)
@@ -67,9 +76,16 @@ class Sharing:
             base=holdings.base(slot),
             evidence=put_attachment(draft.connection, submission.model_dump_json().encode()),
             automatic=automatic,
+            again=again,
         )
         draft.append(catalog.actor, slot, version.digest, change)
         return holdings.proposals[change.proposal]
+
+    def propose_again(self, catalog: Catalog, draft: Draft, author: Actor, digest: str, why: str) -> Proposal:
+        """In its author's name, so that they still cannot approve it."""
+        version = draft.holdings.written_by(author.id, digest)
+        assert version  # the verifier lets nothing else be promoted
+        return self.propose(replace(catalog, actor=author), draft, version, Evidence(note=why), again=True)
 
     def offer_fix(self, catalog: Catalog, draft: Draft, slot: Slot) -> bool:
         """Propose what a private slot holds, if it was made from the team's present version."""

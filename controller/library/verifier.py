@@ -1,15 +1,21 @@
 """Decides whether a record may follow those before it. It does no I/O, and the gate obeys it too.
 
 1. A record is signed by a key that the root lists. Only `write`, `remove` and an automatic `share` use the
-   provenance key, which workers hold; everything else needs the promotion key.
+   provenance key, which workers hold; everything else needs the promotion key. Once a newer key has
+   signed, the older ones of its purpose cannot.
 2. It names this installation, its own index, and the Merkle root of all records before it.
 3. Users write and remove only in their own scope, and only over what the slot holds. A write that is
    marked as held takes effect only when its owner accepts it.
 4. Only a skill or note that its user wrote can be shared. Removing it withdraws its open proposals.
-5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`.
-6. A promotion needs an approval, a base that is still current, and content that is not revoked.
-7. A revocation names only versions that the team's slot has held.
+5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`. One
+   that says `ssh` carries a signature by a key that the root lists for that reviewer.
+6. A promotion needs the approvals that it claims, a base that is still current, and content that is not
+   revoked.
+7. A revocation names only versions that the team's slot has held, and only those can be reinstated.
 8. An install or uninstall displaces nothing that the team has promoted.
+
+A record from a compromised key is still folded in, or none after it could be, but what it would have put into
+service is doubted: withheld until it is approved again.
 
 These rules may never tighten, so none depends on how far quarantine reaches. That is the gate's to enforce.
 """
@@ -17,22 +23,26 @@ These rules may never tighten, so none depends on how far quarantine reaches. Th
 from controller.errors import Unverified
 from controller.library import records as r
 from controller.library.holdings import Holdings, Proposal, Version
+from controller.signing.approvals import approval_text, open_approval
 from controller.signing.checkpoints import Checkpoint
 from controller.signing.envelopes import open_envelope
-from controller.signing.keys import Purpose, Root
+from controller.signing.keys import Purpose, ReviewerKey, Root
 from controller.signing.merkle import Tree
 
 
 def key_for(change: r.Change) -> Purpose:
-    private = isinstance(change, r.Write | r.Remove) or (isinstance(change, r.Share) and change.automatic)
+    offered = isinstance(change, r.Share) and change.automatic and not change.again
+    private = offered or isinstance(change, r.Write | r.Remove)
     return "provenance" if private else "promotion"
 
 
 class Verifier:
     def __init__(self, root: Root) -> None:
         self.holdings = Holdings()
-        self._origin = root.origin
-        self._keys = {purpose: root.trusted(purpose) for purpose in ("provenance", "promotion")}
+        self._root = root
+        self._listed = [*root.listed("provenance"), *root.listed("promotion")]
+        self._keys = [key.load() for key in self._listed]
+        self._newest: dict[Purpose, int] = {}
         self._tree = Tree()
 
     @property
@@ -42,16 +52,37 @@ class Verifier:
     def accept(self, envelope: bytes) -> r.Record:
         """Fold in the next record, or raise `Unverified` and change nothing."""
         try:
-            statement, key = open_envelope(envelope, [*self._keys["provenance"], *self._keys["promotion"]])
-            record = r.Record.from_statement(statement)
-            _require(key in self._keys[key_for(record.change)], f"it needs the {key_for(record.change)} key")
-            place = (self._origin, self._tree.size, self._tree.root.hex())
+            statement, signer = open_envelope(envelope, self._keys)
+            record, rank = r.Record.from_statement(statement), self._keys.index(signer)
+            key, purpose = self._listed[rank], key_for(record.change)
+            _require(key.purpose == purpose, f"it needs the {purpose} key")
+            _require(rank >= self._newest.get(purpose, 0), "its key had been replaced")
+            place = (self._root.origin, self._tree.size, self._tree.root.hex())
             _require((record.origin, record.index, record.prior) == place, "it was signed for another place")
+            personal = self._personal_key(record)
             self._apply(record)
         except Unverified as error:
             raise Unverified(f"Ledger record {self._tree.size} is refused: {error}.") from None
-        self._tree = self._tree.add(envelope)
+        if any(listed and listed.is_doubted_at(record.index) for listed in (key, personal)):
+            self._doubt(record)
+        self._tree, self._newest[purpose] = self._tree.add(envelope), rank
         return record
+
+    def _personal_key(self, record: r.Record) -> ReviewerKey | None:
+        if not isinstance(change := record.change, r.Approve) or change.signed_on != "ssh":
+            return None
+        text = approval_text(record.origin, change.proposal, str(record.slot), record.digest, change.base)
+        theirs = (key for key in self._root.reviewers if key.user == record.actor)
+        return open_approval(text, change.signature or "", theirs)
+
+    def _doubt(self, record: r.Record) -> None:
+        holdings, scope = self.holdings, record.slot.scope
+        holdings.doubted_records.add(record.index)
+        match record.change:
+            case r.Write(held=()) | r.Accept() | r.Install() | r.Promote() | r.Release():
+                holdings.doubted.add((scope, record.digest))
+            case r.Reinstate():
+                holdings.doubted.update((holder, record.digest) for holder in holdings.holders(record.digest))
 
     def _apply(self, record: r.Record) -> None:
         holdings, slot = self.holdings, record.slot
@@ -84,7 +115,7 @@ class Verifier:
                 _require(not own or change.sole_reviewer, "an author approves their own proposal")
                 proposal.decisions.append(record)
             case r.Promote():
-                self._promote(record, self._pending(record, change))
+                self._promote(record, change, self._pending(record, change))
             case r.Reject():
                 proposal = self._undecided(record, change.proposal)
                 proposal.decisions.append(record)
@@ -94,9 +125,15 @@ class Verifier:
                 named = {record.digest, *change.digests}
                 _require(slot.scope == r.TEAM and named <= known, "it revokes what the team never held")
                 holdings.revoke(record, change.digests, cascade=change.cascade)
+            case r.Reinstate():
+                known = {version.digest for version in holdings.history(slot) if slot.scope == r.TEAM}
+                _require(record.digest in known & holdings.revoked.keys(), "the team has not revoked that")
+                holdings.reinstate(record.digest)
             case r.Release():
                 _require(slot.scope in (record.actor, r.TEAM), "it releases another user's revision")
                 holdings.quarantined.discard((slot.scope, record.digest))
+                if slot.scope != r.TEAM:
+                    holdings.doubted.discard((slot.scope, record.digest))
 
     def _share(self, record: r.Record, change: r.Share) -> None:
         source = self.holdings.written_by(record.actor, record.digest)
@@ -109,7 +146,7 @@ class Verifier:
             self._undecided(record, change.proposal).authors.append(record.actor)
             return
         generation = len(self.holdings.history(record.slot))
-        facts = change.base, change.evidence, source, generation, change.automatic
+        facts = change.base, change.evidence, source, generation, change.automatic, change.again
         self.holdings.open_proposal(Proposal(change.proposal, record, *facts, authors=[record.actor]))
 
     def _install(self, record: r.Record, change: r.Install | r.Uninstall) -> None:
@@ -124,11 +161,16 @@ class Verifier:
         else:
             self.holdings.vacate(slot)
 
-    def _promote(self, record: r.Record, proposal: Proposal) -> None:
+    def _promote(self, record: r.Record, change: r.Promote, proposal: Proposal) -> None:
         _require(bool(proposal.decisions), "nobody approved it")
+        _require(len(proposal.approvers(change.people, change.ssh)) >= change.people, "too few approved it")
         source = proposal.source
         proposal.outcome = "promoted"
         self.holdings.place(Version(record.slot, source.written, source.provenance, proposal.id))
+        sound = proposal.approvers(change.people, change.ssh, self.holdings.doubted_records)
+        inherits = (source.slot.scope, source.digest) in self.holdings.doubted and not proposal.again
+        if inherits or len(sound) < change.people:
+            self.holdings.doubted.add((r.TEAM, source.digest))
         # The author's copy would otherwise hide every later version of the team's from them.
         for author in proposal.authors:
             own = self.holdings.written_by(author, source.digest)

@@ -13,6 +13,7 @@ import structlog
 import uvicorn
 from sse_starlette.sse import AppStatus
 
+from controller.accounts import audit
 from controller.agent.resources import NO_MODEL
 from controller.api import create_app
 from controller.errors import OperatorError
@@ -22,6 +23,8 @@ from controller.service import Service
 from controller.settings import Settings
 from controller.signing.keys import ALL_PURPOSES
 from controller.workers import Worker
+
+POLICIES = ("gate", "yolo", "approvals", "budget", "egress")
 
 Say = Callable[[str], None]
 
@@ -42,6 +45,10 @@ class Server:
             if generated := self.service.accounts.ensure_admin(configured):
                 say(f"The token of the user admin, shown only now: {generated}")
             remember_local_service(settings.home, Login(self.url, generated or configured))
+            with self.service.database.write(lock="policy") as connection:
+                for name in POLICIES:
+                    policy = getattr(settings, name).model_dump(mode="json")
+                    audit.record_if_changed(connection, "policy.set", name, **policy)
             for warning in install_skills(self.service.library, settings):
                 say(warning)
             if self.worker:

@@ -25,10 +25,12 @@ def sign_checkpoint(checkpoint: Checkpoint, keyring: Keyring) -> bytes:
     return body + f"\n— {origin} {signature}\n".encode()
 
 
-def open_checkpoint(note: bytes, root: Root) -> Checkpoint:
+def open_checkpoint(note: bytes, root: Root, *, latest: bool = False) -> Checkpoint:
+    """A compromised key cannot vouch for the `latest` head, though one remembered from it still binds."""
+    keys = [key.load() for key in root.listed("log") if not latest or key.compromised_from is None]
     body, _, signatures = note.partition(b"\n\n")
     for line in signatures.splitlines():
-        for key in root.trusted("log"):
+        for key in keys:
             with suppress(InvalidSignature, ValueError):
                 key.verify(b64decode(line.rpartition(b" ")[2])[4:], body + b"\n")
                 origin, size, tree_root = body.decode().split("\n")

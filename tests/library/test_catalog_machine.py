@@ -4,15 +4,23 @@ from contextlib import suppress
 
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from controller.errors import UserError
 from controller.ids import new_id
+from controller.library.approvals import Consent
 from controller.library.catalog import Library, team_slot
+from controller.library.custody import Custody
 from controller.library.gate import Author
 from controller.library.ledger import Ledger
 from controller.library.revision import File
-from controller.signing.keys import load_keys
+from controller.signing.keys import ALL_PURPOSES, load_keys
 from tests.support.team import skill_text
 
 WHO = st.sampled_from([0, 1])
@@ -32,13 +40,15 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
     )
     # Another process, which knows only what it can verify.
     elsewhere = Library(Ledger(service.database, load_keys(team.home / "keys", []), team.home / "other-head"))
-    ever = {"promoted": 0, "revoked": 0}
+    custody = Custody(service.ledger, service.sharing, service.accounts)
+    ever = {"promoted": 0, "revoked": 0, "reinstated": 0, "rotated": 0}
 
     class People(RuleBasedStateMachine):
         def __init__(self):
             super().__init__()
             self.name = f"skill-{new_id()}"
             self.proposals, self.approved, self.revoked, self.written = [], [], set(), [set(), set()]
+            self.approved_before = set()
             self.write(0, "One.")
             self.share(0)
 
@@ -60,7 +70,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
         def approve(self, index):
             proposal = pick(self.proposals, index)
             with suppress(UserError):
-                service.proposals.approve(admin, proposal.id, proposal.digest, "")
+                service.proposals.approve(admin, proposal.id, Consent(digest=proposal.digest))
                 self.approved.append(proposal.digest)
                 ever["promoted"] += 1
 
@@ -74,8 +84,27 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             digest = None if index is None else pick(self.proposals, index).digest
             with suppress(UserError):
                 service.recall.revoke(admin, team_slot(self.name), "No.", cascade=cascade, digest=digest)
-                self.revoked.update([digest] if digest else self.approved)
+                self.revoked.update(
+                    [digest] if digest else [*filter(None, self.approved), *self.approved_before]
+                )
                 ever["revoked"] += 1
+
+        @rule()
+        def reinstate(self):
+            with suppress(UserError):
+                back = service.recall.reinstate(admin, team_slot(self.name), "Sorry.")
+                self.proposals.append(service.proposals.get(admin, back.proposal))
+                self.revoked.remove(back.digest)
+                self.approved_before.add(back.digest)
+                self.approved = [None if digest == back.digest else digest for digest in self.approved]
+                ever["reinstated"] += 1
+
+        # Each makes every process weigh the whole ledger again, so they are spread out.
+        @precondition(lambda _: ever["rotated"] <= ever["promoted"] // 3)
+        @rule(purpose=st.sampled_from(ALL_PURPOSES))
+        def rotate(self, purpose):
+            custody.rotate(purpose)
+            ever["rotated"] += 1
 
         @rule(who=WHO, index=INDEX)
         def roll_back(self, who, index):
@@ -100,8 +129,11 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
                     private, shared = (catalog.find(self.name, scope) for scope in ("private", "team"))
                     assert catalog.withheld(self.revoked) == self.revoked
                 assert not shared or shared.digest in set(self.approved[-1:]) - self.revoked
-                assert not private or private.digest in {*own, *self.approved} - self.revoked
+                assert (
+                    not private
+                    or private.digest in {*own, *self.approved, *self.approved_before} - self.revoked
+                )
 
-    seeded = settings(derandomize=True, deadline=None, max_examples=25, stateful_step_count=20, database=None)
+    seeded = settings(derandomize=True, deadline=None, max_examples=30, stateful_step_count=25, database=None)
     run_state_machine_as_test(People, settings=seeded)
-    assert min(ever.values()) > 3
+    assert min(ever.values()) > 1, ever

@@ -9,8 +9,11 @@ from controller.errors import Unverified
 from controller.library import records as r
 from controller.library.catalog import team_slot
 from controller.library.verifier import Verifier, key_for
+from controller.signing.approvals import approval_text
+from controller.signing.checkpoints import open_checkpoint, sign_checkpoint
 from controller.signing.envelopes import sign_envelope
-from controller.signing.keys import ALL_PURPOSES, create_keys, load_keys
+from controller.signing.keys import ALL_PURPOSES, ReviewerKey, change_root, create_keys, load_keys, rotate_key
+from tests.support.ssh import SshKey
 
 GOOD, OTHER = "a" * 64, "b" * 64
 PRIVATE, TEAM = r.Slot(scope="ana", kind="skill", key="k"), team_slot("deploy")
@@ -40,6 +43,41 @@ class Forge:
             self.envelopes.append(self.sign(*step))
             self.verifier.accept(self.envelopes[-1])
         return self
+
+    def reread(self):
+        """With the root as it is now."""
+        self.keyring = self.keyring.refreshed()
+        self.verifier = Verifier(self.keyring.root)
+        for envelope in self.envelopes:
+            self.verifier.accept(envelope)
+        return self
+
+    def rotate(self, purpose):
+        old = self.keyring.private(purpose)
+        rotate_key(self.keyring.folder, purpose)
+        self.reread()
+        return old
+
+    def compromise(self, field, position, since=0):
+        def mark(root):
+            keys = list(getattr(root, field))
+            keys[position] = keys[position].model_copy(update={"compromised_from": since})
+            return {field: tuple(keys)}
+
+        change_root(self.keyring.folder, mark)
+        return self.reread()
+
+    def list_reviewer(self, user):
+        key = SshKey(self.keyring.folder / user)
+        listed = ReviewerKey(user=user, name=user, ssh=key.public)
+        change_root(self.keyring.folder, lambda root: {"reviewers": (*root.reviewers, listed)})
+        self.reread()
+        return key
+
+    def approval_by(self, key, namespace="hermetic-approval", **other):
+        facts = {"origin": self.keyring.root.origin, "proposal": "p", "slot": str(TEAM), "digest": GOOD}
+        text = approval_text(**facts | {"base": None} | other)
+        return APPROVE.model_copy(update={"signed_on": "ssh", "signature": key.sign(text, namespace)})
 
     def refuses(self, envelope, because):
         head = self.verifier.head
@@ -159,3 +197,100 @@ def test_revoked_bytes_cannot_be_written_again(forge):
 
 def test_revoking_a_private_skill_is_refused(forge):
     forge.play(STORY[:1]).refuses(forge.sign("root", PRIVATE, REVOKE), "never held")
+
+
+BY_TWO = PROMOTE.model_copy(update={"people": 2})
+BY_SSO = APPROVE.model_copy(update={"signed_on": "sso"})
+
+
+def test_a_replaced_key_signs_nothing_more_and_its_records_stand(forge):
+    old = forge.play(STORY[:3]).rotate("promotion")
+    assert forge.play(STORY[3:]).verifier.holdings.served("ben", GOOD)
+    forge.refuses(forge.sign("root", TEAM, REVOKE, key=old), "replaced")
+
+
+@pytest.mark.parametrize("position", [0, 2])
+def test_what_rests_on_a_compromised_key_is_withheld(forge, position):
+    assert not forge.play(STORY).compromise("keys", position).verifier.holdings.served("ben", GOOD)
+
+
+def test_what_came_before_a_compromise_is_still_served(forge):
+    assert forge.play(STORY).compromise("keys", 2, since=4).verifier.holdings.served("ben", GOOD)
+
+
+def test_an_approval_forged_with_a_stolen_key_is_not_laundered_by_the_new_one(forge):
+    forge.play(STORY[:3]).rotate("promotion")
+    assert not forge.compromise("keys", 2, since=2).play(STORY[3:]).verifier.holdings.served("ben", GOOD)
+
+
+def test_a_release_does_not_clear_the_teams_doubt(forge):
+    forge.play(STORY).rotate("promotion")
+    forge.compromise("keys", 2).play([("rita", TEAM, r.Release())])
+    assert not forge.verifier.holdings.served("ben", GOOD)
+
+
+def test_a_reinstatement_forged_with_a_stolen_key_serves_nobody(forge):
+    forge.play([*STORY, ("root", TEAM, REVOKE), ("root", TEAM, r.Reinstate(reason="r"))])
+    assert not forge.compromise("keys", 2, since=5).verifier.holdings.served("ana", GOOD)
+
+
+def test_a_compromised_log_key_vouches_for_no_head(forge):
+    note = sign_checkpoint(forge.play(STORY).verifier.head, forge.keyring)
+    with pytest.raises(Unverified):
+        open_checkpoint(note, forge.compromise("keys", 1).keyring.root, latest=True)
+
+
+def test_a_reinstatement_alone_serves_nothing_to_the_team(forge):
+    forge.play(STORY).refuses(forge.sign("root", TEAM, r.Reinstate(reason="r")), "has not revoked")
+    forge.play([("root", TEAM, REVOKE), ("root", TEAM, r.Reinstate(reason="r"))])
+    assert not forge.verifier.holdings.served("ben", GOOD)
+
+
+def test_tokens_do_not_make_two_people(forge):
+    forge.play([*STORY[:3], ("sam", TEAM, APPROVE), ("tom", TEAM, BY_SSO)])
+    forge.refuses(forge.sign("rita", TEAM, BY_TWO), "too few")
+
+
+def test_one_person_approving_twice_is_not_two(forge):
+    key = forge.list_reviewer("rita")
+    forge.play([*STORY[:2], ("rita", TEAM, BY_SSO), ("rita", TEAM, forge.approval_by(key))])
+    forge.refuses(forge.sign("rita", TEAM, BY_TWO), "too few")
+    assert forge.play([("sam", TEAM, BY_SSO), ("sam", TEAM, BY_TWO)]).verifier.holdings.served("ben", GOOD)
+
+
+def test_the_service_cannot_claim_a_personal_signature(forge):
+    forge.list_reviewer("rita")
+    forge.play([*STORY[:2], ("rita", TEAM, BY_SSO)])
+    forge.refuses(forge.sign("rita", TEAM, PROMOTE.model_copy(update={"ssh": True})), "too few")
+    for signature in (None, "x", "-----BEGIN SSH SIGNATURE-----\nU1NIU0lH\n-----END SSH SIGNATURE-----\n"):
+        claim = APPROVE.model_copy(update={"signed_on": "ssh", "signature": signature})
+        forge.refuses(forge.sign("rita", TEAM, claim), "SSH signature")
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"digest": OTHER},
+        {"base": OTHER},
+        {"slot": "team/skill/other"},
+        {"proposal": "q"},
+        {"origin": "hermetic/000000000000"},
+        {"namespace": "git"},
+    ],
+)
+def test_a_personal_signature_is_good_for_nothing_else(forge, other):
+    key = forge.list_reviewer("rita")
+    forge.play(STORY[:2]).refuses(forge.sign("rita", TEAM, forge.approval_by(key, **other)), "SSH signature")
+
+
+def test_one_reviewers_key_does_not_sign_for_another(forge):
+    key = forge.list_reviewer("rita")
+    forge.play(STORY[:2]).refuses(forge.sign("sam", TEAM, forge.approval_by(key)), "does not list")
+
+
+def test_what_a_compromised_ssh_key_approved_is_withheld(forge):
+    key = forge.list_reviewer("rita")
+    assert forge.play(
+        [*STORY[:2], ("rita", TEAM, forge.approval_by(key)), STORY[3]]
+    ).verifier.holdings.served("ben", GOOD)
+    assert not forge.compromise("reviewers", 0).verifier.holdings.served("ben", GOOD)

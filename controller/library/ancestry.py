@@ -1,0 +1,31 @@
+"""What a revision was learned from. It does no I/O."""
+
+from collections.abc import Callable, Iterator
+
+from controller.library.holdings import Holdings, Version
+from controller.library.records import TEAM
+
+
+def ancestors(
+    holdings: Holdings, version: Version, through: Callable[[Version], bool] = lambda _: True
+) -> Iterator[Version]:
+    """What it was edited from or had in context, and so on, nearest first."""
+    seen, frontier = {version.digest}, [version]
+    for child in frontier:
+        for digest in sorted(child.ancestors - seen):
+            seen.add(digest)
+            found = holdings.written_by(TEAM, digest) or holdings.written_by(child.written.actor, digest)
+            if found and through(found):
+                frontier.append(found)
+                yield found
+
+
+def outside_sources(holdings: Holdings, version: Version) -> list[Version]:
+    """Those among it and its unreviewed ancestors that took in outside content. A review ends the line."""
+    unreviewed = ancestors(holdings, version, lambda ancestor: ancestor.slot.scope != TEAM)
+    return [source for source in [version, *unreviewed] if _took_in_outside(source)]
+
+
+def _took_in_outside(version: Version) -> bool:
+    observed = version.provenance.observed
+    return version.provenance.writer == "import" or bool(observed and observed.outside)

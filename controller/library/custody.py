@@ -1,0 +1,118 @@
+"""What the operator does with keys. It needs the keys folder, so no admin can do it through the API."""
+
+from pydantic import BaseModel
+
+from controller.accounts import OPERATOR, Accounts, audit
+from controller.accounts.users import reviewers
+from controller.errors import Conflict, Invalid, NotFound
+from controller.library.catalog import Library
+from controller.library.ledger import Ledger
+from controller.library.records import TEAM
+from controller.library.sharing import Sharing
+from controller.signing.approvals import fingerprint, read_ssh_key
+from controller.signing.keys import PublicKey, Purpose, ReviewerKey, Root, change_root, rotate_key
+
+WHY = "A key that it rested on was declared compromised. Review it as if it were new."
+
+
+class Doubted(BaseModel):
+    kind: str
+    name: str
+    digest: str
+    owner: str
+    proposal: str | None = None
+
+
+class Custody:
+    def __init__(self, ledger: Ledger, sharing: Sharing, accounts: Accounts) -> None:
+        self._ledger = ledger
+        self._library = Library(ledger)
+        self._sharing = sharing
+        self._accounts = accounts
+        self._folder = ledger.keyring.folder
+
+    @property
+    def root(self) -> Root:
+        return self._ledger.root
+
+    def rotate(self, purpose: Purpose) -> str:
+        with self._ledger.writing() as draft:
+            key = rotate_key(self._folder, purpose)
+            audit.record(draft.connection, OPERATOR, "key.rotate", key.id, purpose=purpose)
+        with self._ledger.writing() as draft:
+            draft.sign_head_again()
+        return key.id
+
+    def add_reviewer(self, name: str, text: str) -> str:
+        with self._ledger.writing() as draft:
+            user = next((user for user, known in reviewers(draft.connection).items() if known == name), None)
+            if user is None:
+                raise NotFound(f"There is no reviewer or admin named {name[:80]!r}.")
+            key = ReviewerKey(user=user, name=name, ssh=read_ssh_key(text))
+            if holder := next((known for known in draft.root.reviewers if known.ssh == key.ssh), None):
+                raise Conflict(f"The root already lists that key, for {holder.name}.")
+            change_root(self._folder, lambda root: {"reviewers": (*root.reviewers, key)})
+            audit.record(draft.connection, OPERATOR, "key.add", fingerprint(key), reviewer=name)
+        return fingerprint(key)
+
+    def retire(self, key_name: str) -> None:
+        if isinstance(key := self._find(key_name), PublicKey):
+            raise Invalid(f"That is the service's key. Replace it with `hermetic keys rotate {key.purpose}`.")
+        self._mark(key, "key.retire", retired=True)
+
+    def declare_compromised(self, key_name: str, since: int) -> list[Doubted]:
+        """Replace the key if it is in use, and put all that rested on it before the reviewers again."""
+        key = self._find(key_name)
+        with self._ledger.writing() as draft:
+            size = draft.size
+        if isinstance(key, PublicKey) and key == self.root.listed(key.purpose)[-1]:
+            self.rotate(key.purpose)
+        # Never past the end, or the thief could go on signing until then.
+        earlier = size if key.compromised_from is None else key.compromised_from
+        self._mark(key, "key.compromised", compromised_from=min(since, earlier))
+        return self._propose_doubted()
+
+    def _propose_doubted(self) -> list[Doubted]:
+        found = []
+        with self._library.writing(OPERATOR) as (catalog, draft):
+            for scope, digest in sorted(draft.holdings.doubted):
+                version = draft.holdings.written_by(scope, digest)
+                if not version or draft.holdings.base(version.slot) != digest:
+                    continue
+                slot = version.slot
+                item = Doubted(kind=slot.kind, name=slot.key, digest=digest, owner=TEAM)
+                if scope != TEAM:
+                    item.name, item.owner = "(private)", self._accounts.name(scope)
+                elif version.proposal:
+                    author = self._accounts.actor(version.written.actor)
+                    item.proposal = self._sharing.propose_again(catalog, draft, author, digest, WHY).id
+                found.append(item)
+        return found
+
+    def _find(self, name: str) -> PublicKey | ReviewerKey:
+        """By the start of its id or fingerprint. A purpose names the key that is in use."""
+        if in_use := [key for key in self.root.keys if key.purpose == name]:
+            return in_use[-1]
+        found = [key for known, key in named_keys(self.root).items() if known.startswith(name)]
+        if len(found) != 1:
+            raise NotFound(f"{name[:80]!r} does not name one key. See `hermetic keys list`.")
+        return found[0]
+
+    def _mark(self, key: PublicKey | ReviewerKey, action: str, **marks: object) -> None:
+        def marked(root: Root) -> dict[str, object]:
+            return {
+                field: tuple(k.model_copy(update=marks) if k == key else k for k in getattr(root, field))
+                for field in ("keys", "reviewers")
+            }
+
+        with self._ledger.writing() as draft:
+            change_root(self._folder, marked)
+            audit.record(draft.connection, OPERATOR, action, _name_of(key), **marks)
+
+
+def named_keys(root: Root) -> dict[str, PublicKey | ReviewerKey]:
+    return {_name_of(key): key for key in root.keys} | {_name_of(key): key for key in root.reviewers}
+
+
+def _name_of(key: PublicKey | ReviewerKey) -> str:
+    return key.id if isinstance(key, PublicKey) else fingerprint(key)

@@ -1,0 +1,67 @@
+"""What the operator's rules require of one proposal. It does no I/O."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from controller.library.ancestry import outside_sources
+from controller.library.holdings import Holdings, Proposal
+from controller.library.revision import Revision
+from controller.settings.gate import GateSettings, Risk
+
+# Anything else might be run or imported.
+DOCUMENTS = (".md", ".markdown", ".rst", ".txt", ".csv", ".png", ".jpg", ".jpeg", ".gif", ".pdf", ".category")
+
+
+class Requirement(BaseModel):
+    risks: list[Risk]
+    rules: list[str]
+    """The names of those that cover it."""
+    people: int
+    ssh: bool
+
+
+def requirement(
+    settings: GateSettings,
+    holdings: Holdings,
+    proposal: Proposal,
+    revision: Revision,
+    flagged: bool,
+) -> Requirement:
+    risks = list(_risks(holdings, proposal, revision, flagged))
+    rules = {
+        name: rule
+        for name, rule in settings.rules.items()
+        if proposal.shared.slot.kind in (rule.kinds or [proposal.shared.slot.kind])
+        and (not rule.risks or set(rule.risks) & set(risks))
+    }
+    return Requirement(
+        risks=risks,
+        rules=list(rules),
+        people=max((rule.people for rule in rules.values()), default=1),
+        ssh=any(rule.ssh for rule in rules.values()),
+    )
+
+
+def _risks(holdings: Holdings, proposal: Proposal, revision: Revision, flagged: bool) -> Iterator[Risk]:
+    source = proposal.source
+    # What a compromised key said of a lesson's origin proves nothing.
+    unknown = source.written.index in holdings.doubted_records
+    if source.slot.kind == "skill" and _has_scripts(revision):
+        yield "scripts"
+    if unknown or outside_sources(holdings, source):
+        yield "outside-content"
+    if flagged:
+        yield "flagged"
+    if unknown or (source.provenance.observed and source.provenance.observed.yolo):
+        yield "yolo"
+
+
+def _has_scripts(revision: Revision) -> bool:
+    return any(
+        file.executable
+        or file.data.startswith(b"#!")
+        or path.startswith("scripts/")
+        or not (path.lower().endswith(DOCUMENTS) or path.startswith("LICENSE"))
+        for path, file in revision.files.items()
+    )
