@@ -65,8 +65,10 @@ class Asking:
         room = int(offer.settings.context_length * FULL * self._bytes_per_token()) - fixed
         closing = [{"role": "user", "content": SUM_UP.format(stopping_because)}] * bool(stopping_because)
         for _ in range(OVERFLOWS):
-            if size_in(state, state.window) > room and (change := compact(state, room, self._summarise)):
-                self._mark(change)
+            if size_in(state, state.window) > room:
+                without = tuple(sorted(self._prompt.recalled or ()))
+                if change := compact(state, room, self._summarise):
+                    self._mark(change.model_copy(update={"without": without}))
                 self._prompt.refresh(state)  # a summary takes long enough for a revocation to land
             size = size_in(state, state.window)
             messages = self._prompt.messages(state, offer.name) + closing
@@ -98,21 +100,30 @@ class Asking:
         )
 
     def _summarise(self, summary: str, middle: list[Message]) -> str | None:
+        if self._prompt.recalled is None:  # it would be withheld as soon as it was written
+            return None
+        summary = "" if self._prompt.withholds_summary(self._lease.state) else summary
+        recalled = self._prompt.recalled
         for offer in (
             [] if self._summariser_is_down else self._offers.chain(self._lease.state.model, cheap=True)
         ):
             try:
-                return self._summarise_with(offer, summary, middle)
+                return self._summarise_with(offer, summary, middle, recalled)
             except ModelError as error:
                 self._lease.tell(type="retry", text=f"The summary failed. {error}")
         self._summariser_is_down = True
         return None
 
-    def _summarise_with(self, offer: Offer, summary: str, middle: list[Message]) -> str:
+    def _summarise_with(
+        self, offer: Offer, summary: str, middle: list[Message], recalled: frozenset[str]
+    ) -> str | None:
         instructions = {"role": "system", "content": read_prompt("controller.agent", "summariser")}
         for part in in_parts(
             transcribe(middle), int(offer.settings.context_length * self._bytes_per_token() / 2)
         ):
+            self._prompt.refresh(self._lease.state)
+            if self._prompt.recalled != recalled:  # the notes so far may repeat what has just gone
+                return None
             text = f"Notes so far:\n{summary or 'None.'}\n\nTranscript:\n{part}"
             reply, call = self._call(offer, [instructions, {"role": "user", "content": text}], [], None)
             self._lease.append(call.model_copy(update={"purpose": "summary"}))

@@ -1,7 +1,6 @@
 """What the model is sent. Library text passes through the catalog on its way into every request."""
 
 import json
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -14,11 +13,11 @@ from controller.agent.resources import Resources
 from controller.errors import Unverified
 from controller.library.catalog import Catalog, Skill
 from controller.library.relevance import by_relevance
+from controller.library.withholding import drafts_of, shows, withheld_from, without_drafts
 from controller.llm import Reply
 from controller.sessions import events as e
 from controller.sessions.conversation import Message
 from controller.sessions.state import SessionState
-from controller.sessions.transcript import subject_of
 
 WITHHELD = "[Withheld: this held library content that is revoked, quarantined or unverified. Do not use it.]"
 NOTES = (
@@ -27,6 +26,10 @@ NOTES = (
 )
 CLEARED = "\n[the rest is left out to save room: ask again if you need it]"
 SUMMARY = "[Notes on the earlier conversation. They are background: the latest request comes first.]\n{}"
+NO_SUMMARY = (
+    "[Withheld: the notes on the earlier conversation drew on library content that is revoked, quarantined "
+    "or unverified. Check the workspace, or ask the user, for what you need of it.]"
+)
 HEADINGS = {
     ("team", "memory"): "The team's notes",
     ("private", "memory"): "Your notes",
@@ -46,6 +49,8 @@ class Prompt:
         self._resources = resources
         self._actor = actor
         self._instructions = instructions
+        self.recalled: frozenset[str] | None = frozenset()
+        """What the session has had in context and may have no longer. None if that cannot be known."""
         self._withheld: frozenset[str] = frozenset()
         self._built_from: object = None
         self._system = instructions
@@ -76,20 +81,27 @@ class Prompt:
 
     def refresh(self, state: SessionState) -> None:
         """Ask the catalog what may be sent now."""
-        shown, written = state.witness.shown, state.witness.written
-        if not ((shown or written) and state.context):
+        witness = state.witness
+        if not ((witness.shown or witness.since) and state.context):
             return
         try:
             with self._resources.library.reading(self._actor) as catalog:
-                withheld = catalog.withheld(shown) | catalog.blocked(written)
+                withheld, self.recalled = withheld_from(witness, catalog), catalog.blocked(witness.since)
                 if self._built_from != (state.context, withheld):
                     self._system = "\n\n".join([self._instructions, *_sections(catalog, state.context)])
                     self._built_from = state.context, withheld
         except Unverified as error:
             log.error("library withheld", cause=str(error))
-            withheld, self._system, self._built_from = frozenset(shown | written), self._instructions, None
+            withheld, self.recalled = withheld_from(witness, None), None if witness.since else frozenset()
+            self._system, self._built_from = self._instructions, None
+        # Only a new load brings one back, so that its files return too and the next recall finds it.
+        withheld |= witness.withdrawn
         if withheld != self._withheld:
             self._withheld, self._rendered = withheld, {}
+
+    def withholds_summary(self, state: SessionState) -> bool:
+        sources = state.window.sources
+        return bool(sources if self.recalled is None else sources & self.recalled)
 
     def fixed_size(self, state: SessionState) -> int:
         return len((self._system + (state.notes.text if state.notes else "")).encode())
@@ -101,13 +113,14 @@ class Prompt:
             text = NOTES.format(path=notes.path, cut=", cut short" * notes.truncated, text=quoted)
             messages.append({"role": "user", "content": text})
         if window.summary:
-            messages.append({"role": "user", "content": SUMMARY.format(window.summary)})
-        blanked = _writes_of(state.conversation, self._withheld)
+            text = NO_SUMMARY if self.withholds_summary(state) else SUMMARY.format(window.summary)
+            messages.append({"role": "user", "content": text})
+        drafts = drafts_of(state.conversation, self._withheld)
         for at in window.positions(state.conversation, state.turn_start):
             message = state.conversation[at]
             if (key := (at, at < window.cleared, model)) not in self._rendered:
                 self._rendered[key] = _render(
-                    _without(message, blanked), self._withheld, at < window.cleared, model
+                    without_drafts(message, drafts, WITHHELD), self._withheld, at < window.cleared, model
                 )
             rendered = self._rendered[key]
             # These ride on the message before them, so that they are not taken for a new request.
@@ -137,25 +150,6 @@ def _index_line(skill: Skill) -> str:
     return f"- {skill.name}: {skill.description}"
 
 
-def _writes_of(conversation: list[Message], withheld: frozenset[str]) -> set[str]:
-    """What the calls that wrote withheld revisions were writing. Earlier drafts hold that text too."""
-    return {
-        subject_of(message.answers)
-        for message in (conversation if withheld else ())
-        if message.answers and isinstance(message.event, e.ToolResult) and message.event.wrote in withheld
-    }
-
-
-def _without(message: Message, subjects: set[str]) -> Message:
-    if not (subjects and isinstance(event := message.event, e.AssistantMessage)):
-        return message
-    blank = {"arguments": json.dumps({"content": WITHHELD})}
-    calls = tuple(
-        call.model_copy(update=blank) if subject_of(call) in subjects else call for call in event.calls
-    )
-    return replace(message, event=event.model_copy(update={"calls": calls}))
-
-
 def _render(message: Message, withheld: frozenset[str], cleared: bool, model: str) -> dict[str, Any]:
     match event := message.event:
         case e.UserMessage():
@@ -163,7 +157,7 @@ def _render(message: Message, withheld: frozenset[str], cleared: bool, model: st
         case e.Notice() | e.SkillLoaded(digest=None):
             return {"role": "user", "content": f"[{event.text}]"}
         case e.SkillLoaded():
-            text = WITHHELD if event.digest in withheld else event.text
+            text = WITHHELD if shows(message, withheld) else event.text
             return {"role": "user", "content": f"[Use the skill {event.name}:]\n{text}"}
         case e.AssistantMessage() if message.model == model:
             return Reply(text=event.text, calls=event.calls, extra=event.extra).as_message()
@@ -177,5 +171,5 @@ def _render(message: Message, withheld: frozenset[str], cleared: bool, model: st
                 if cleared and len(event.text) > 2 * CLEARED_CHARS
                 else event.text
             )
-            text = WITHHELD if withheld.intersection(event.shows) else text
+            text = WITHHELD if shows(message, withheld) else text
             return {"role": "tool", "tool_call_id": message.answers.id, "content": text}

@@ -1,4 +1,4 @@
-"""What a running session does when a skill that it has loaded is revoked or quarantined."""
+"""What a running session does when a skill that it has loaded is revoked, quarantined or unverified."""
 
 from controller.accounts import Actor
 from controller.agent.resources import Resources
@@ -7,8 +7,11 @@ from controller.errors import HermeticError, Unverified
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
 
-TOLD = "A skill that this session had loaded is recalled. Do not rely on what it said."
-PAUSED = "Paused: a skill that this run had loaded is recalled. Check its work, then send a message to go on."
+TOLD = "A skill that this session had loaded is recalled or unverified. Do not rely on what it said."
+PAUSED = (
+    "Paused: a skill that this run had loaded is recalled or unverified. "
+    "Check its work, then send a message to go on."
+)
 
 
 class RecallFailed(HermeticError):
@@ -19,8 +22,8 @@ def find_recalled(resources: Resources, actor: Actor, lease: Lease) -> frozenset
     try:
         with resources.library.reading(actor) as catalog:
             return catalog.blocked(lease.state.witness.opened)
-    except Unverified:  # the prompt withholds the whole library meanwhile
-        return frozenset()
+    except Unverified:  # a revocation might be missing
+        return frozenset(lease.state.witness.opened)
 
 
 def withdraw(resources: Resources, lease: Lease, digests: frozenset[str]) -> None:

@@ -1,11 +1,12 @@
 """A loaded skill's files: read in pages, and put in the sandbox to run. Nothing is read back."""
 
 import io
+import shlex
 import tarfile
 from collections.abc import Iterable
 
 from controller.agent.resources import Resources
-from controller.errors import HermeticError
+from controller.errors import Conflict, HermeticError
 from controller.ids import new_id
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.revision import Revision
@@ -44,8 +45,13 @@ def place_files(resources: Resources, lease: Lease, name: str, revision: Revisio
 def remove_files(resources: Resources, lease: Lease, digests: Iterable[str]) -> None:
     if not lease.parent_id:
         folders = " ".join(f"{FOLDER}/*-{digest[:12]}" for digest in digests)
+        # A shell of its own, free of the agent's options. The agent may have made folders read-only, too.
+        remove = f"/bin/rm -rf {folders}"
+        script = f"/bin/chmod u+rwx {FOLDER}; {remove} || {{ /bin/chmod -R u+rwx {folders}; {remove}; }}"
         with resources.fleet.use(lease.session_id, lease.stop) as sandbox:
-            sandbox.run(new_id(), f"exec /bin/rm -rf -- {folders}", timeout=60, workdir="/")
+            result = sandbox.run(new_id(), f"exec /bin/sh -c {shlex.quote(script)}", timeout=60, workdir="/")
+        if result.exit_code != 0:
+            raise Conflict("Download the files that you need, and start a new session.")
 
 
 def _archive(revision: Revision) -> bytes:

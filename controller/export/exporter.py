@@ -6,11 +6,13 @@ from typing import Literal
 from controller.accounts import Actor
 from controller.errors import Conflict, Unverified
 from controller.export import formats
-from controller.export.history import digests, finished, history
+from controller.export.history import finished, history
 from controller.library.catalog import Library
+from controller.library.withholding import withheld_from
 from controller.redaction import Redactor, configured_secrets
 from controller.sessions.state import SessionState
 from controller.sessions.store import Sessions
+from controller.sessions.witness import Witness
 from controller.settings import Settings
 
 Format = Literal["markdown", "sharegpt", "openai"]
@@ -32,7 +34,7 @@ class Exporter:
         for entry in self.sessions.entries(actor, session_id):
             state.apply(entry)
         redactor = Redactor([*configured_secrets(self.settings), *self.sessions.secrets_of(actor.id)])
-        withheld = self._withheld(actor, digests(state.conversation))
+        withheld = self._withheld(actor, state.witness)
         items = list(history(state.conversation, withheld, redactor))
         if form == "markdown":
             return formats.markdown(_title(session.title, state, redactor), items)
@@ -41,12 +43,12 @@ class Exporter:
         write = formats.sharegpt if form == "sharegpt" else formats.openai
         return write(self.instructions, self.tools, whole)
 
-    def _withheld(self, actor: Actor, held: set[str]) -> frozenset[str]:
+    def _withheld(self, actor: Actor, witness: Witness) -> frozenset[str]:
         try:
             with self.library.reading(actor) as catalog:
-                return catalog.withheld(held)
+                return withheld_from(witness, catalog)
         except Unverified:
-            return frozenset(held)
+            return withheld_from(witness, None)
 
 
 def _title(title: str, state: SessionState, redactor: Redactor) -> str:

@@ -11,7 +11,7 @@ from controller.sessions.witness import INFLUENCES, Witness
 
 def influence_on(connection: Connection, session_ids: Collection[str]) -> e.Influence:
     loaded = select(loads.c.digest).where(loads.c.session_id.in_(session_ids))
-    witness = Witness(loaded=set(connection.scalars(loaded)))
+    witness = Witness(since=dict.fromkeys(connection.scalars(loaded), 0))
     # A download may still be in the inbox when its text is in the log. Mail only moves in this order.
     for table in (inbox, events):
         wanted = table.c.session_id.in_(session_ids) & table.c.type.in_(INFLUENCES)

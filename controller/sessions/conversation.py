@@ -35,6 +35,8 @@ class Window:
     """Stands in for what comes before `first`."""
     cleared: int = 0
     """Tool output before this is cut to a few lines."""
+    sources: frozenset[str] = frozenset()
+    """The revisions that the summary may repeat."""
 
     def positions(self, conversation: list[Message], turn_start: int) -> list[int]:
         """What the user asked in this turn is always shown in their own words."""

@@ -67,7 +67,7 @@ class Lease:
 
     def append(self, *new: e.Event, also: Callable[[Connection], object] | None = None) -> None:
         """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
-        rows, loaded = [], set(self.state.witness.loaded)
+        rows, had = [], set(self.state.witness.since)
         in_tools, self._secrets = self.state.meter.unbilled, self._secrets_of(self.user_id)
         for event in new:
             entry, row = link(
@@ -83,8 +83,10 @@ class Lease:
                 raise LeaseLost
             self._mail = mail
             connection.execute(_insert, rows)
-            for digest in self.state.witness.loaded - loaded:
-                connection.execute(insert(loads), {"digest": digest, "session_id": self.session_id})
+            if added := self.state.witness.since.keys() - had:
+                connection.execute(
+                    insert(loads), [{"digest": d, "session_id": self.session_id} for d in added]
+                )
             for event in new:
                 self._account_for(connection, event, in_tools)
             if also:

@@ -216,10 +216,7 @@ class SessionState:
             case e.WorkspaceNotes():
                 self.notes = event
             case e.Compacted():
-                first = position_after(self.conversation, event.summarised_through)
-                self.window = Window(
-                    first, event.summary, position_after(self.conversation, event.cleared_through)
-                )
+                self.window = self._narrowed(event)
             case e.ContextReset():
                 self.window = Window(first=self.turn_start)
                 self.context = self.notes = self.pause = None
@@ -230,3 +227,13 @@ class SessionState:
                 self.review_wanted = True
             case e.ReviewBriefed():
                 self.briefing = event
+
+    def _narrowed(self, event: e.Compacted) -> Window:
+        first, sources = position_after(self.conversation, event.summarised_through), self.window.sources
+        if (first, event.summary) != (self.window.first, self.window.summary):
+            # The summariser is given no library text, but the agent's own words may repeat it.
+            earlier = (
+                digest for digest, seq in self.witness.since.items() if seq <= event.summarised_through
+            )
+            sources = frozenset(earlier).difference(event.without)
+        return Window(first, event.summary, position_after(self.conversation, event.cleared_through), sources)

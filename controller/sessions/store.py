@@ -152,7 +152,7 @@ def add_session(
 
 
 def sessions_that_loaded(connection: Connection, digests: Iterable[str]) -> list[str]:
-    """A review is given as the session that it reviewed."""
+    """Those that had one in context in any way. A review is given as the session that it reviewed."""
     own = func.coalesce(sessions.c.parent_id, sessions.c.id)
     query = select(own).join_from(sessions, loads).where(loads.c.digest.in_(digests)).distinct()
     return sorted(connection.scalars(query))

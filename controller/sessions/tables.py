@@ -66,7 +66,7 @@ inbox = Table(
     sqlite_autoincrement=True,
 )
 
-# Which sessions loaded which skills, so that a revocation can say whom it reached.
+# Which sessions had which revisions in context, so that a revocation can say whom it reached.
 loads = Table(
     "loads",
     metadata,

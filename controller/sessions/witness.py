@@ -1,5 +1,6 @@
 """What a session has been exposed to, gathered from its events for the provenance of its lessons."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from controller.sessions import events as e
@@ -19,15 +20,18 @@ INFLUENCES = (
 class Witness:
     loaded: set[str] = field(default_factory=set)
     """Revisions whose text the model was given, or wrote."""
+    since: dict[str, int] = field(default_factory=dict)
+    """Those and the rest of the context, each with the event that brought it there."""
     opened: set[str] = field(default_factory=set)
     """Skills that were loaded, and not recalled since."""
+    withdrawn: set[str] = field(default_factory=set)
+    """Skills that were recalled, and not loaded since."""
     written: set[str] = field(default_factory=set)
     shown: set[str] = field(default_factory=set)
     """Every revision that has any text in the prompt or the conversation."""
     outside: list[str] = field(default_factory=list)
     untrusted: bool = False
     _hosts: set[str] = field(default_factory=set)
-    _context: set[str] = field(default_factory=set)
     _models: set[str] = field(default_factory=set)
     _images: set[str] = field(default_factory=set)
     _yolo: bool = False
@@ -35,7 +39,7 @@ class Witness:
 
     @property
     def context(self) -> tuple[str, ...]:
-        return tuple(sorted(self.loaded | self._context))
+        return tuple(sorted(self.since))
 
     def testify(self, own: e.Span) -> e.Observed:
         return e.Observed(
@@ -53,7 +57,7 @@ class Witness:
         match event:
             case e.ContextFrozen():
                 self.shown.update(event.skills, event.memory)
-                self._context.update(event.memory)
+                self._take_in(seq, event.memory)
             case e.ModelCall():
                 self._models.add(event.model)
             case e.SandboxAttached():
@@ -70,7 +74,7 @@ class Witness:
                 kind = event.through if isinstance(event, e.Inherited) else "fork"
                 self.outside += [*event.outside, f"{kind}:{seq}"]
                 self.untrusted |= event.untrusted
-                self._context.update(event.context)
+                self._take_in(seq, event.context)
             case e.WorkspaceNotes():
                 self.outside.append(f"agents-md:{seq}")
             case e.EgressDecided(allowed=True):
@@ -82,19 +86,31 @@ class Witness:
                 self._yolo |= event.yolo
             case e.ToolResult():
                 self.shown.update(event.shows)
-                self.loaded.update(filter(None, [event.loaded, event.wrote]))
-                self.opened.update(filter(None, [event.loaded]))
+                self.loaded.update(filter(None, [event.wrote]))
+                self._take_in(seq, filter(None, [event.wrote]))
+                if event.loaded:
+                    self._open(seq, event.loaded)
                 self.written.update(filter(None, [event.wrote]))
             case e.SkillLoaded(digest=str(digest)):
                 self.shown.add(digest)
-                self.loaded.add(digest)
-                self.opened.add(digest)
+                self._open(seq, digest)
             case e.Recalled():
                 self.opened -= set(event.digests)
+                self.withdrawn.update(event.digests)
             case e.ReviewBriefed(observed=observed):
                 self._reviewing, self._yolo = observed.events, observed.yolo
                 self.untrusted |= observed.untrusted
                 self._models.update(observed.models)
                 self._images.update(observed.images)
-                self._context.update(observed.context)
+                self._take_in(seq, observed.context)
                 self.outside += observed.outside
+
+    def _open(self, seq: int, digest: str) -> None:
+        self._take_in(seq, [digest])
+        self.loaded.add(digest)
+        self.opened.add(digest)
+        self.withdrawn.discard(digest)
+
+    def _take_in(self, seq: int, digests: Iterable[str]) -> None:
+        for digest in digests:
+            self.since.setdefault(digest, seq)

@@ -1,8 +1,10 @@
 import json
 
 import pytest
+from sqlalchemy import delete, insert, select
 
-from controller.demo.scripted import call
+from controller.demo.scripted import call, say
+from controller.library.tables import records
 from tests.support.team import Chat, create_skill, eventually, sh
 
 VIEW = call("skill_view", name="deploy")
@@ -72,3 +74,117 @@ def test_one_version_can_be_revoked_alone(team, ana):
     team.admin.ok("POST", "/skills/deploy/revoke", reason="no", digest=first["digest"], cascade=False)
     assert "Two." in ana.do(VIEW)[0]
     assert ana.post("/skills/deploy/rollback", json={"digest": first["digest"]}).status_code == 403
+
+
+def sent(team):
+    return json.dumps(team.model.requests[-1].body)
+
+
+def revoke(team, path="/skills/deploy"):
+    team.admin.ok("POST", f"{path}/revoke", reason="no")
+
+
+def talk_until_summarised(chat):
+    def summaries():
+        return {event["summarised_through"] for event in chat.events("compacted") if event["summary"]}
+
+    before = summaries()
+    for _ in range(20):
+        chat.do(say("blah " * 900))
+        if summaries() != before:
+            return
+    pytest.fail("it was never summarised")
+
+
+@pytest.mark.parametrize("kind", ["skill", "note"])
+def test_a_summary_of_a_summary_leaves_the_prompt_and_later_ones_start_clean(serve, kind):
+    team = serve(model__context_length=8000)
+    team.plans.summarise = lambda r: say("Do the secret step." if "secret step" in r.prompt else "All clean.")
+    if kind == "skill":
+        promote(team)
+        path = "/skills/deploy"
+    else:
+        team.admin.ok("POST", "/memory", content="The secret step.")
+        path = f"/memory/{team.admin.items('/memory')[0]['id']}"
+        team.admin.approve(team.admin.ok("POST", f"{path}/share"))
+    chat = team.user("ana").session()
+    chat.do(*[VIEW] * (kind == "skill"), say("I will take the secret step."))
+    talk_until_summarised(chat)
+    talk_until_summarised(chat)
+    assert "Do the secret step." in sent(team)
+    revoke(team, path)
+    asked = len(team.model.requests)
+    chat.do()
+    assert "Withheld: the notes" in sent(team)
+    talk_until_summarised(chat)
+    assert "All clean." in sent(team)
+    assert not any("secret step" in json.dumps(request.body) for request in team.model.requests[asked:])
+
+
+def test_a_summary_of_what_came_before_the_load_stays(serve):
+    team = serve(model__context_length=8000)
+    promote(team)
+    chat = team.user("ana").session()
+    talk_until_summarised(chat)
+    chat.do(VIEW, revoking(team, sh("true")))
+    assert ("The story so far." in sent(team), "secret step" in sent(team)) == (True, False)
+
+
+@pytest.mark.parametrize("meanwhile", ["stop", "rollback", "fork", "read-only"])
+def test_its_files_are_gone_whatever_became_of_the_sandbox(team, ana, meanwhile):
+    promote(team)
+    chat = ana.session()
+    chat.do(VIEW)
+    chat.do(sh("touch made"))
+    find = "find ~ /workspace -name go.sh"
+    assert "go.sh" in chat.exec(find)["stdout"]
+    if meanwhile == "stop":
+        team.service.fleet.halt(chat.id)
+    elif meanwhile == "read-only":
+        assert chat.exec("chmod -R a-w ~/.skills; set -f")["exit_code"] == 0
+    revoke(team)
+    if meanwhile == "rollback":
+        ana.ok("POST", f"{chat.path}/rollback")
+    elif meanwhile == "fork":
+        chat = ana.session(fork=chat.id)
+    assert chat.exec(find)["stdout"] == ""
+    assert "quarantine" in chat.do(create_skill("later"))[0]
+    assert "secret step" not in sent(team)
+
+
+def test_an_unverifiable_ledger_counts_as_a_recall_until_the_skill_is_loaded_again(team, ana):
+    promote(team)
+    with team.service.database.read() as connection:
+        rows = [dict(row) for row in connection.execute(select(records)).mappings()]
+
+    def lose_the_ledger(_):
+        with team.service.database.write() as connection:
+            connection.execute(delete(records))
+        return sh("touch late")
+
+    chat = ana.session(yolo=True)
+    chat.do(VIEW, lose_the_ledger)
+    assert (chat.get()["state"], chat.exec("ls; ls ~/.skills")["stdout"]) == ("paused", "")
+    with team.service.database.write() as connection:
+        connection.execute(insert(records), rows)
+    chat.do()
+    assert "secret step" not in sent(team)
+    assert "go.sh" in chat.do(VIEW, sh("ls ~/.skills/*"))[1]
+    assert "secret step" in sent(team)
+
+
+def test_search_and_export_hold_neither_its_text_nor_earlier_drafts(team, ana):
+    chat = ana.session()
+    chat.do(create_skill("deploy", "The secret step."), SCRIPT, create_skill("other", "Harmless."))
+    team.admin.approve(ana.share("deploy"))
+    reader = ana.session()
+    reader.do(VIEW)
+    reader.send("/deploy")
+    reader.settle()
+    assert all("secret step" in ana.get(f"{each.path}/export").text for each in (chat, reader))
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="no", cascade=False)
+    exports = [ana.get(f"{each.path}/export").text for each in (chat, reader)]
+    assert all("[Withheld" in text and "secret step" not in text for text in exports)
+    assert "Harmless." in exports[0]
+    assert ana.items("/search", q="secret") == []
+    assert "secret step" not in ana.do(call("session_search", session_id=reader.id, seq=5))[0]

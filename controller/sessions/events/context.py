@@ -37,7 +37,7 @@ class SkillLoaded(Frozen):
 
 
 class Recalled(Frozen):
-    """Skills that were loaded are revoked or quarantined, and their files have left the sandbox."""
+    """Skills that were loaded are revoked, quarantined or unverified. Their files have left the sandbox."""
 
     type: Literal["recalled"] = "recalled"
     digests: tuple[str, ...]
@@ -51,6 +51,8 @@ class Compacted(Frozen):
     summarised_through: int
     summary: str
     cleared_through: int
+    without: tuple[str, ...] = ()
+    """Revisions that were already recalled when the summary was written."""
 
 
 class ContextReset(Frozen):

@@ -1,0 +1,31 @@
+"""Which sessions had a revision in context. A review is given as the session that it reviewed."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+from sqlalchemy import Connection, func, select
+
+from controller.sessions.tables import loads, sessions
+
+
+class Heading(NamedTuple):
+    id: str
+    user_id: str
+    title: str
+    state: str
+
+
+def exposures(
+    connection: Connection, digests: Collection[str], user_id: str | None, limit: int
+) -> list[tuple[str, str]]:
+    """Pairs of session and digest, newest session first, of one user or of all."""
+    own = func.coalesce(sessions.c.parent_id, sessions.c.id).label("own")
+    query = select(own, loads.c.digest).join_from(sessions, loads).where(loads.c.digest.in_(digests))
+    query = query.where(sessions.c.user_id == user_id) if user_id else query
+    rows = connection.execute(query.distinct().order_by(own.desc(), loads.c.digest).limit(limit))
+    return [(row.own, row.digest) for row in rows]
+
+
+def headings(connection: Connection, session_ids: Collection[str]) -> dict[str, Heading]:
+    query = select(*(sessions.c[name] for name in Heading._fields)).where(sessions.c.id.in_(session_ids))
+    return {row.id: Heading(*row) for row in connection.execute(query)}
