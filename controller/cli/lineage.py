@@ -1,0 +1,90 @@
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from controller.cli.output import AsJson, note, one_line, revealed, say, say_json
+from controller.client import Client, Json, connect, route
+from controller.errors import NotFound
+from controller.ids import is_id
+
+app = typer.Typer()
+
+
+@app.command()
+def lineage(
+    name: Annotated[str, typer.Argument(metavar="NAME|ID", help="A skill's name or a memory entry's id.")],
+    digest: Annotated[
+        str | None, typer.Option(help="One version, by at least 12 characters of its digest.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what taught a skill or memory entry, and what it went on to teach."""
+    with connect() as client:
+        graph = _fetch(client, name, digest)
+    if as_json:
+        return say_json(graph)
+    say(_label(next(node for node in graph["nodes"] if node["id"] == graph["root"])), "bold")
+    for heading, lines in _sections(graph).items():
+        if lines:
+            say("\n".join([f"\n{heading}", *(f"  {line}" for line in lines)]))
+    if graph["truncated"]:
+        note("There is more than one reply holds. Ask for the lineage of a relative to go on.", "yellow")
+    return None
+
+
+def _fetch(client: Client, name: str, digest: str | None) -> Json:
+    """A skill may be named like an id."""
+    if not is_id(name):
+        return client.get(route("skills", name, "lineage"), digest=digest)
+    with suppress(NotFound):
+        return client.get(route("skills", name, "lineage"), digest=digest)
+    return client.get(route("memory", name, "lineage"), digest=digest)
+
+
+def _sections(graph: Json) -> dict[str, list[str]]:
+    nodes, root = {node["id"]: node for node in graph["nodes"]}, graph["root"]
+    into = {edge["source"]: edge["kind"] for edge in graph["edges"] if edge["target"] == root}
+    reached = {edge["target"] for edge in graph["edges"] if edge["source"] == root}
+    exposed = {edge["target"] for edge in graph["edges"] if edge["kind"] == "context"}
+    sessions = [key for key, node in nodes.items() if node["kind"] == "session"]
+
+    def related(relation: str) -> list[str]:
+        return [key for key, node in nodes.items() if node.get("relation") == relation]
+
+    def labels(keys: list[str]) -> list[str]:
+        return [_label(nodes[key]) for key in keys]
+
+    teachers = labels([key for key in into if into[key] == "taught"])
+    return {
+        "Taught by": [teacher + _events(nodes[root]["provenance"]) for teacher in teachers],
+        "Edited from": labels([key for key in into if into[key] == "parent"]),
+        "With this in context": labels([key for key in into if into[key] == "context"]),
+        "Earlier ancestors": labels([k for k in related("ancestor") if into.get(k) in (None, "indirect")]),
+        "Outside content": [_outside(each, nodes) for each in graph["outside"]],
+        "Sessions that had it in context": labels([key for key in sessions if key in reached]),
+        "Learned from it": labels(related("descendant")),
+        "Sessions that had only those": labels([key for key in sessions if key in exposed - reached]),
+        "Also learned in these sessions": labels(related("sibling")),
+    }
+
+
+def _label(node: Json) -> str:
+    name = revealed(one_line(node["name"] or "", 60))
+    if node["kind"] == "session":
+        return f"session {node['id']} of {node['owner']} ({node['state']}) {name}".rstrip()
+    what = f"{node['scope']} {node['kind']} {name}".rstrip()
+    return f"{node['digest'][:12]} {what} by {node['owner']} ({node['state']})"
+
+
+def _events(provenance: Json) -> str:
+    span, review = provenance["observed"]["events"], provenance["observed"]["review"]
+    cited = f", citing {', '.join(map(str, provenance['cites']))}" * bool(provenance["cites"])
+    reviewed = f", in review {review['session']}" if review else ""
+    return f"\n    events {span['first']} to {span['last']}{reviewed}{cited}"
+
+
+def _outside(outside: Json, nodes: dict[str, Json]) -> str:
+    ancestor = _label(nodes[outside["revision"]]) if outside["revision"] else "a private revision"
+    sources = ", ".join(outside["sources"])
+    return f"{sources}, inherited from {ancestor}" if outside["inherited"] else sources
