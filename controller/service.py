@@ -34,6 +34,7 @@ from controller.search import Search
 from controller.sessions.store import Sessions
 from controller.settings import Settings
 from controller.signing.keys import Purpose
+from controller.trials import Trials
 from controller.tunnels import Tunnels
 
 
@@ -60,12 +61,13 @@ class Service:
         self.library = Library(ledger)
         self.inspector = Inspector(self.database, ledger)
         self.sharing = Sharing(settings.skills)
-        intake = Intake(self.sharing, self.secrets.values_for)
+        self.intake = intake = Intake(self.sharing, self.secrets.values_for)
         self.gate = Gate(self.library, intake)
         self.memory = Memory(self.library, intake, settings.memory)
         self.history = History(self.library, intake, self.memory, self.accounts)
         approvals = Approvals(settings.gate, self.memory)
         self.proposals = Proposals(self.library, self.sharing, approvals, self.accounts, self.sessions)
+        self.trials = Trials(self.database, self.library, self.sharing, settings)
         self.lessons = Lessons(self.library, self.memory, self.sharing, self.accounts)
         self.standing = StandingApprovals(self.database)
         self.search = Search(self.database)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from controller.demo.scripted import call, say
-from tests.cli.conftest import Hermetic
+from tests.support.cli import Hermetic
 from tests.support.team import Chat, create_skill, sh
 from tests.tunnels.company import basic, git, git_server, make_repository, package_index
 from tests.tunnels.sites import Sites

@@ -47,3 +47,6 @@ class Actor:
 
 OPERATOR = Actor("operator", "operator", "admin", b"")
 """Whoever runs the installation, acting through its settings. It has no token."""
+
+SYSTEM = Actor("system", "(system)", "member", b"")
+"""Runs trials and drafts guidance. It has no token, secret, memory or skill of its own."""

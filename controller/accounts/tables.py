@@ -1,5 +1,6 @@
 from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, LargeBinary, String, Table
 
+from controller.accounts.actor import SYSTEM
 from controller.database import metadata
 
 users = Table(
@@ -14,6 +15,7 @@ users = Table(
 )
 
 ENABLED = users.c.disabled_at.is_(None)
+PEOPLE = users.c.id != SYSTEM.id
 
 tokens = Table(
     "tokens",

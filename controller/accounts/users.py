@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from controller.accounts import audit
 from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role
-from controller.accounts.tables import ENABLED, tokens, users
+from controller.accounts.tables import ENABLED, PEOPLE, tokens, users
 from controller.clock import MINUTE, now
 from controller.database import Database, Page, Paging
 from controller.database.roles import is_limited
@@ -25,7 +25,7 @@ NOTE_USE_EVERY = 5 * MINUTE
 LOGIN_PAUSE = 60 * MINUTE
 
 _actors = select(users.c.id, users.c.name, users.c.role, users.c.salt)
-_users = select(users.c.id, users.c.name, users.c.role, (~ENABLED).label("disabled"))
+_users = select(users.c.id, users.c.name, users.c.role, (~ENABLED).label("disabled")).where(PEOPLE)
 _bearers = _actors.join(tokens).add_columns(
     users.c.disabled_at,
     tokens.c.id.label("token"),
@@ -151,10 +151,6 @@ def reviewers(connection: Connection) -> dict[str, str]:
     """The names, by id, of the enabled users who may review."""
     query = _users.where(users.c.role.in_(PERMISSIONS["review proposals"]), ENABLED)
     return {row.id: row.name for row in connection.execute(query)}
-
-
-def is_sole_reviewer(connection: Connection, actor: Actor) -> bool:
-    return list(reviewers(connection)) == [actor.id]
 
 
 def _named(connection: Connection, name: str) -> User:

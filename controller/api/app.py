@@ -10,11 +10,14 @@ from sqlalchemy import select
 
 from controller.api import (
     audit,
+    cases,
     checkpoints,
     curator,
     current,
     events,
     export,
+    field,
+    guidance,
     history,
     hosts,
     imports,
@@ -31,6 +34,7 @@ from controller.api import (
     secrets,
     sessions,
     transfers,
+    trials,
     users,
     workspace,
 )
@@ -73,6 +77,10 @@ def create_app(service: Service) -> FastAPI:
         models,
         oversight,
         proposals,
+        trials,
+        cases,
+        guidance,
+        field,
         secrets,
         hosts,
         search,

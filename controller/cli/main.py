@@ -10,13 +10,16 @@ import typer
 
 from controller.cli import (
     audit,
+    cases,
     chat,
     checkpoints,
     curator,
     database,
     doctor,
     export,
+    field,
     files,
+    guidance,
     hosts,
     imports,
     keys,
@@ -57,7 +60,10 @@ app.add_typer(checkpoints.app)
 skills.app.add_typer(curator.app)
 skills.app.add_typer(imports.skills_app)
 skills.app.add_typer(pull.app)
+skills.app.add_typer(cases.app)
+skills.app.add_typer(field.app)
 app.add_typer(skills.app)
+app.add_typer(guidance.app)
 app.add_typer(lineage.app)
 app.add_typer(imports.app)
 app.add_typer(memory.app)

@@ -73,15 +73,33 @@ def share(entry_id: Id) -> None:
 @app.command()
 def revoke(
     entry_id: Id,
-    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")],
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")] = "",
     cascade: Annotated[
         bool, typer.Option("--cascade", help="Quarantine all that was learned with it.")
     ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would reach.")] = False,
 ) -> None:
     """Withdraw one of the team's notes from everyone. For admins."""
+    if not (dry_run or reason.strip()):
+        raise Invalid("Say why, with --reason.")
     with connect() as client:
-        reach = client.post(route("memory", entry_id, "revoke"), reason=reason, cascade=cascade)
-    say(f"Revoked. Quarantined: {', '.join(reach['revisions']) or 'nothing'}.")
+        if dry_run:
+            reach = client.get(route("memory", entry_id, "reach"), cascade=str(cascade))
+        else:
+            reach = client.post(route("memory", entry_id, "revoke"), reason=reason, cascade=cascade)
+    say(f"Sessions that had it: {len(reach['sessions'])}." if dry_run else "Revoked.", end=" ")
+    say(f"{'Would quarantine' if dry_run else 'Quarantined'}: {', '.join(reach['revisions']) or 'nothing'}.")
+
+
+@app.command()
+def reinstate(
+    entry_id: Id,
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the ledger.")],
+) -> None:
+    """Lift a revocation. The note returns once it is approved again. For admins."""
+    with connect() as client:
+        proposal = client.post(route("memory", entry_id, "reinstate"), reason=reason)["proposal"]
+    say(f"Reinstated. See `hermetic proposals show {proposal}`.")
 
 
 def _confirm(saved: Json) -> None:

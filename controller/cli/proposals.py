@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from controller.cli import trials
 from controller.cli.output import (
     AsJson,
     confirm,
@@ -33,6 +34,7 @@ SIGNED_ON = {
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
 app = typer.Typer(name="proposals", help="Shared skills and notes, for a reviewer to decide.")
+app.add_typer(trials.app)
 
 
 @app.command("list")
@@ -123,6 +125,7 @@ def _say_standing(standing: Json) -> None:
             "risks": ", ".join(standing["risks"]),
             "rules": ", ".join(standing["rules"]),
             "approvals": f"{len(standing['approved_by'])} of {standing['people']}{how}",
+            "blocked": standing["lacks_evidence"],
             "may approve": ", ".join(standing["may_approve"]) or "nobody: an admin must add a reviewer",
         }
     )
@@ -151,6 +154,8 @@ def _say_proposal(proposal: Json) -> None:
     _say_evidence(proposal["evidence"] or {})
     for warning in proposal["warnings"]:
         say(f"\nWarning: {revealed(one_line(warning))}", "yellow")
+    if proposal["verdict"]:
+        trials.say_trials(proposal["trials"], proposal["verdict"])
     if proposal["standing"]:
         _say_standing(proposal["standing"])
     if proposal["decisions"]:

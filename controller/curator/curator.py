@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from controller.accounts import Accounts, Actor
-from controller.accounts.tables import users
+from controller.accounts.tables import ENABLED, PEOPLE, users
 from controller.clock import DAY, now
 from controller.curator.audit import Audit, Text, audit, prose_of
 from controller.curator.facts import gather, skills_by_schedule, touch
@@ -71,7 +71,7 @@ class Curator:
     def owners(self) -> list[Actor]:
         """The users who have a skill that may be the curator's, in use or waiting."""
         with self.database.read() as connection:
-            ids = list(connection.scalars(select(users.c.id)))
+            ids = list(connection.scalars(select(users.c.id).where(ENABLED, PEOPLE)))
         if not ids:
             return []
         with self.library.reading(self.accounts.actor(ids[0])) as catalog:

@@ -12,7 +12,9 @@ from controller.library.holdings import Proposal, counts
 from controller.library.ledger import Draft
 from controller.library.memory import Memory
 from controller.library.policy import Requirement, requirement
+from controller.library.results import verdict_on
 from controller.library.storage import get_revision, put_attachment
+from controller.library.verdict import shortfall
 from controller.settings.gate import GateSettings
 from controller.signing.approvals import approval_text, open_approval
 
@@ -24,6 +26,7 @@ class Standing(Requirement):
 
     hazards: list[str]
     """What the checks found. Approving in spite of any takes a reason."""
+    lacks_evidence: str | None
     approved_by: list[str]
     may_approve: list[str]
 
@@ -56,6 +59,7 @@ class Approvals:
         return Standing(
             **dict(needed),
             hazards=hazards,
+            lacks_evidence=shortfall(needed.trial, verdict_on(holdings, proposal)),
             approved_by=sorted(people[user] for user in approvers),
             may_approve=sorted(people[user] for user in people.keys() - approvers),
         )
@@ -70,6 +74,8 @@ class Approvals:
             raise Forbidden("You cannot approve your own proposal. Ask another reviewer.")
         if actor.name in standing.approved_by and len(approvers) < standing.people:
             raise Conflict(f"You have approved it already. It needs {standing.people} different people.")
+        if standing.lacks_evidence:
+            raise Conflict(standing.lacks_evidence)
         if standing.hazards and not consent.reason.strip():
             raise Conflict(
                 f"The checks found: {', '.join(standing.hazards)}. To approve it anyway, give a reason."

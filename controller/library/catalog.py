@@ -3,15 +3,15 @@
 import hmac
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, NoReturn
 
 import structlog
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from controller.accounts import Actor
-from controller.errors import NotFound, Unverified
+from controller.errors import Forbidden, NotFound, Unverified
 from controller.library.holdings import Holdings, Version
 from controller.library.ledger import Draft, Ledger
 from controller.library.records import TEAM, Kind, Slot
@@ -42,6 +42,12 @@ class MemoryEntry(BaseModel, frozen=True):
     id: str
     target: Target
     scope: Scope
+    content: str
+    digest: str
+
+
+class Guidance(BaseModel, frozen=True):
+    model: str
     content: str
     digest: str
 
@@ -109,6 +115,10 @@ class Catalog:
             )
         raise NotFound(f"There is no {f'{scope} ' if scope else ''}skill named {name[:80]!r}.")
 
+    def revision(self, digest: str) -> Revision:
+        """For a caller that has itself established the right to read it."""
+        return get_revision(self.connection, digest)
+
     def skills(self, digests: Iterable[str] | None = None) -> list[Skill]:
         """The active skills, or those among `digests` that are still served. Damaged ones are left out."""
         found = []
@@ -128,6 +138,19 @@ class Catalog:
             with _withholding_damage():
                 found.append(self.describe_entry(version))
         return found
+
+    def guidance(self, digests: Iterable[str] | None = None) -> list[Guidance]:
+        """The team's, at most one piece for each model. A draft guides nobody, not even its author."""
+        found = []
+        for version in self._versions(("guidance",), digests):
+            if (theirs := self.holdings.served(TEAM, version.digest)) and theirs not in found:
+                found.append(theirs)
+        pieces = []
+        for version in found:
+            with _withholding_damage():
+                content = self.describe_entry(version).content
+                pieces.append(Guidance(model=version.slot.key, content=content, digest=version.digest))
+        return pieces
 
     def describe_skill(self, version: Version) -> Skill:
         key = digest, scope = version.digest, scope_of(version)
@@ -175,11 +198,30 @@ class Library:
         with self._ledger.reading() as (holdings, connection):
             yield Catalog(actor, holdings, connection, self._listed)
 
+    def supposing(self, proposal_id: str | None) -> "Library":
+        """For a trial: as it would be with that proposal promoted. It cannot be written to."""
+        return _Supposed(self, proposal_id)
+
     @contextmanager
     def writing(self, actor: Actor) -> Iterator[tuple[Catalog, Draft]]:
         """For the gate alone."""
         with self._ledger.writing() as draft:
             yield Catalog(actor, draft.holdings, draft.connection, self._listed), draft
+
+
+class _Supposed(Library):
+    def __init__(self, library: Library, proposal_id: str | None) -> None:
+        self._library = library
+        self._proposal_id = proposal_id
+
+    @contextmanager
+    def reading(self, actor: Actor) -> Iterator[Catalog]:
+        with self._library.reading(actor) as catalog:
+            proposal = catalog.holdings.proposals.get(self._proposal_id or "")
+            yield replace(catalog, holdings=catalog.holdings.supposing(proposal)) if proposal else catalog
+
+    def writing(self, actor: Actor) -> NoReturn:
+        raise Forbidden("A trial writes nothing to the library.")
 
 
 def team_slot(name: str) -> Slot:

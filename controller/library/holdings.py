@@ -1,7 +1,8 @@
 """What the ledger's records add up to: who holds which revision, and what is withheld. It does no I/O."""
 
-from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Container, Iterable, Iterator, MutableMapping
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -74,13 +75,15 @@ class Holdings:
         """Likewise: what rests on a compromised key, or was reinstated, and awaits a new approval."""
         self.doubted_records: set[int] = set()
         self.erased: set[str] = set()
+        self.trials: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
+        """By digest and base, so that sharing the same bytes anew sheds no bad result."""
         self._proposals: dict[Slot, list[Proposal]] = defaultdict(list)
         self._archived: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._writes: dict[str, dict[Slot, list[str]]] = defaultdict(dict)
         self._current: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._held: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._history: dict[Slot, list[Version]] = defaultdict(list)
-        self._versions: dict[tuple[str, str], Version] = {}
+        self._versions: MutableMapping[tuple[str, str], Version] = {}
         self._children: dict[str, list[Version]] = defaultdict(list)
         self._recalled: set[str] = set()
 
@@ -138,6 +141,16 @@ class Holdings:
         if self._is_barred(*source) or (source in self.doubted and not proposal.again):
             return "withdrawn"
         return "conflict" if self.is_stale(proposal) else "pending"
+
+    def supposing(self, proposal: Proposal) -> "Holdings":
+        """A view, for reading only, of how things would stand if a pending proposal were promoted."""
+        view, source, slot = copy(self), proposal.source, proposal.shared.slot
+        if self.state_of(proposal) == "pending":
+            version = Version(slot, source.written, source.provenance, proposal.id)
+            view._current = defaultdict(dict, {TEAM: self._current[TEAM] | {slot: version}})
+            view._versions = ChainMap({(TEAM, source.digest): version}, self._versions)
+            view.doubted = self.doubted - {(TEAM, source.digest)}
+        return view
 
     def is_stale(self, proposal: Proposal) -> bool:
         slot = proposal.shared.slot

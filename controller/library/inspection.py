@@ -61,9 +61,11 @@ class Inspector:
             match change := record.change:
                 case r.Placing():
                     revisions.add(record.digest)
+                case r.Trial():
+                    attachments.add(change.report)
                 case r.Share():
                     attachments.add(change.evidence)
-                case r.Approve() | r.Reject() | r.Revoke() if change.reason:
+                case r.Approve() | r.Reject() | r.Revoke() | r.Reinstate() if change.reason:
                     attachments.add(change.reason)
         damaged = self._failing(get_revision, revisions)
         # Last, so that it knows of an erasure made meanwhile. It also checks the service's remembered head.

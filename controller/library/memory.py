@@ -69,7 +69,7 @@ class Memory:
         """Destroy every version of one entry, or of all that the user has had. The ledger stays whole."""
         with self._library.writing(author.actor) as (catalog, draft):
             written = draft.holdings.writes_of(author.actor.id)
-            slots = [s for s in written if s.kind != "skill" and entry_id in (None, s.key)]
+            slots = [s for s in written if s.kind in TARGETS.values() and entry_id in (None, s.key)]
             if entry_id and not slots:
                 raise NotFound("You have no such memory entry. Only an admin can revoke the team's.")
             for slot in slots:

@@ -1,10 +1,12 @@
 """What the operator's rules require of one proposal. It does no I/O."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from pydantic import BaseModel
 
 from controller.library.ancestry import outside_sources
+from controller.library.evals import is_hidden
 from controller.library.holdings import Holdings, Proposal
 from controller.library.revision import Revision
 from controller.settings.gate import GateSettings, Risk
@@ -19,6 +21,7 @@ class Requirement(BaseModel):
     """The names of those that cover it."""
     people: int
     ssh: bool
+    trial: Literal["not-worse", "better"] | None
 
 
 def requirement(
@@ -35,7 +38,9 @@ def requirement(
         if proposal.shared.slot.kind in (rule.kinds or [proposal.shared.slot.kind])
         and (not rule.risks or set(rule.risks) & set(risks))
     }
+    trials = {rule.trial for rule in rules.values() if proposal.shared.slot.kind != "memory"}
     return Requirement(
+        trial="better" if "better" in trials else "not-worse" if "not-worse" in trials else None,
         risks=risks,
         rules=list(rules),
         people=max((rule.people for rule in rules.values()), default=1),
@@ -64,4 +69,5 @@ def _has_scripts(revision: Revision) -> bool:
         or path.startswith("scripts/")
         or not (path.lower().endswith(DOCUMENTS) or path.startswith("LICENSE"))
         for path, file in revision.files.items()
+        if not is_hidden(path)  # it never reaches a user's sandbox
     )

@@ -14,9 +14,11 @@ from controller.library.checks import Finding
 from controller.library.holdings import Proposal, ProposalState, Version
 from controller.library.memory import with_id
 from controller.library.provenance import Provenance, provenance_of
+from controller.library.results import SignedReport, reports_on, verdict_on
 from controller.library.revision import Revision, diff
 from controller.library.sharing import Evidence, Sharing, Submission, destination
 from controller.library.storage import get_attachment, get_revision, put_attachment
+from controller.library.verdict import Verdict
 from controller.sessions.store import Sessions
 
 WHY_CLOSED = {
@@ -57,6 +59,8 @@ class Detail(Summary):
     origin: str
     standing: Standing | None
     """While it is pending."""
+    verdict: Verdict | None
+    trials: list[SignedReport]
     diff: str
     provenance: Provenance
     evidence: Evidence | None
@@ -113,7 +117,7 @@ class Proposals:
 
     def get(self, actor: Actor, proposal_id: str) -> Detail:
         with self._library.reading(actor) as catalog:
-            proposal, connection = _find(catalog, proposal_id), catalog.connection
+            proposal, connection = find_proposal(catalog, proposal_id), catalog.connection
             summary = self._summary(catalog, proposal)
             base = None if proposal.again else proposal.base
             old = get_revision(connection, base) if base else Revision({})
@@ -135,6 +139,8 @@ class Proposals:
                 "standing": self._approvals.standing(catalog, proposal)
                 if summary.state == "pending"
                 else None,
+                "verdict": verdict_on(catalog.holdings, proposal),
+                "trials": reports_on(catalog, proposal),
                 "origin": proposal.shared.origin,
                 **dict(summary),
             }
@@ -148,7 +154,7 @@ class Proposals:
 
     def approve(self, actor: Actor, proposal_id: str, consent: Consent) -> Summary:
         with self._library.writing(actor) as (catalog, draft):
-            proposal = _find(catalog, proposal_id)
+            proposal = find_proposal(catalog, proposal_id)
             actor.require("review proposals")
             if (state := self._sharing.state_of(draft.holdings, proposal)) != "pending":
                 raise Conflict(f"This proposal cannot be approved. {WHY_CLOSED[state]}")
@@ -158,7 +164,7 @@ class Proposals:
     def reject(self, actor: Actor, proposal_id: str, reason: str) -> Summary:
         """By its author, this withdraws it."""
         with self._library.writing(actor) as (catalog, draft):
-            proposal = _find(catalog, proposal_id)
+            proposal = find_proposal(catalog, proposal_id)
             if proposal.shared.actor != actor.id:
                 actor.require("review proposals")
             if proposal.outcome:
@@ -220,7 +226,7 @@ def _may_see(actor: Actor, proposal: Proposal) -> bool:
     return actor.id in proposal.authors or actor.may("review proposals")
 
 
-def _find(catalog: Catalog, proposal_id: str) -> Proposal:
+def find_proposal(catalog: Catalog, proposal_id: str) -> Proposal:
     proposal = catalog.holdings.proposals.get(proposal_id)
     if proposal is None or not _may_see(catalog.actor, proposal):
         raise NotFound("There is no such proposal.")

@@ -15,8 +15,8 @@ STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE = "urn:hermetic:ledger-record:v1"
 TEAM = "team"
 
-Kind = Literal["skill", "memory", "profile"]
-Writer = Literal["agent", "review", "owner", "import", "curator", "bundled", "external"]
+Kind = Literal["skill", "memory", "profile", "guidance"]
+Writer = Literal["agent", "review", "owner", "import", "curator", "bundled", "external", "diagnosis"]
 
 
 class Strict(BaseModel):
@@ -91,6 +91,27 @@ class Share(Strict):
     """The service put it back before the reviewers, after a reinstatement or a compromise."""
 
 
+class Score(Strict):
+    """Pairs of runs. A win is one in which only the proposal passed."""
+
+    pairs: int = 0
+    wins: int = 0
+    losses: int = 0
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(**{name: count + getattr(other, name) for name, count in self})
+
+
+class Trial(Strict):
+    action: Literal["trial"] = "trial"
+    proposal: str
+    base: str | None
+    score: Score
+    kept: Score
+    """The part of the score that is on the current version's cases."""
+    report: str
+
+
 class Approve(Strict):
     action: Literal["approve"] = "approve"
     proposal: str
@@ -143,6 +164,7 @@ Change = Annotated[
     | Decline
     | Remove
     | Share
+    | Trial
     | Approve
     | Reject
     | Promote

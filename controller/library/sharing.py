@@ -117,6 +117,8 @@ def _findings(catalog: Catalog, version: Version, slot: Slot) -> list[Finding]:
             files[SKILL_FILE].text() or "",
             {s.name: _instructions(catalog, s.digest) for s in likely},
         )
+    elif slot.kind == "guidance":
+        text, others = "", {}
     else:
         text = catalog.describe_entry(version).content
         others = {f"team memory {e.id}": e.content for e in memory if e.scope == "team" and e.id != slot.key}

@@ -1,14 +1,15 @@
 """Decides whether a record may follow those before it. It does no I/O, and the gate obeys it too.
 
-1. A record is signed by a key that the root lists. Only `write`, `remove` and an automatic `share` use the
-   provenance key, which workers hold; everything else needs the promotion key. Once a newer key has
+1. A record is signed by a key that the root lists. Only `write`, `remove`, `trial` and an automatic `share`
+   use the provenance key, which workers hold; everything else needs the promotion key. Once a newer key has
    signed, the older ones of its purpose cannot.
 2. It names this installation, its own index, and the Merkle root of all records before it.
 3. Users write and remove only in their own scope, and only over what the slot holds. A write that is
    marked as held takes effect only when its owner accepts it.
-4. Only a skill or note that its user wrote can be shared. Removing it withdraws its open proposals.
-5. An approval binds digest, base and scope. It is not the author's, unless it says `sole_reviewer`. One
-   that says `ssh` carries a signature by a key that the root lists for that reviewer.
+4. Only what its user wrote can be shared, and never a profile. Removing it withdraws its open proposals.
+5. A trial binds digest, base and scope, and so does an approval.
+   An approval is not the author's, unless it says `sole_reviewer`. One that says `ssh` carries a signature by
+   a key that the root lists for that reviewer.
 6. A promotion needs the approvals that it claims, a base that is still current, and content that is not
    revoked.
 7. A revocation names only versions that the team's slot has held, and only those can be reinstated.
@@ -32,7 +33,7 @@ from controller.signing.merkle import Tree
 
 def key_for(change: r.Change) -> Purpose:
     offered = isinstance(change, r.Share) and change.automatic and not change.again
-    private = offered or isinstance(change, r.Write | r.Remove)
+    private = offered or isinstance(change, r.Write | r.Remove | r.Trial)
     return "provenance" if private else "promotion"
 
 
@@ -109,6 +110,9 @@ class Verifier:
                 holdings.remove(slot, change.keep)
             case r.Share():
                 self._share(record, change)
+            case r.Trial():
+                self._pending(record, change)
+                holdings.trials[record.digest, change.base].append(record)
             case r.Approve():
                 proposal = self._pending(record, change)
                 own = record.actor in proposal.authors
@@ -185,7 +189,7 @@ class Verifier:
         _require((record.slot, record.digest) == (shared.slot, shared.digest), "it is about other content")
         return proposal
 
-    def _pending(self, record: r.Record, change: r.Approve | r.Promote) -> Proposal:
+    def _pending(self, record: r.Record, change: r.Trial | r.Approve | r.Promote) -> Proposal:
         proposal = self._undecided(record, change.proposal)
         _require(change.base == proposal.base, "it is about another base")
         _require(not self.holdings.is_stale(proposal), "its base is stale")

@@ -1,7 +1,9 @@
 """The models that an installation offers, and the order in which they are tried."""
 
+from copy import copy
 from dataclasses import dataclass
 
+from controller.errors import OperatorError
 from controller.llm.model import Model
 from controller.llm.reply import Usage
 from controller.settings import Settings
@@ -39,6 +41,14 @@ class Offers:
             self._fallback,
         ]
         return [self._offers[name] for name in dict.fromkeys(names) if name]
+
+    def only(self, name: str) -> "Offers":
+        """With no fallback."""
+        if name not in self._offers:
+            raise OperatorError(f"The model {name} is no longer offered.")
+        one = copy(self)
+        one._default, one._fallback = name, None
+        return one
 
     def close(self) -> None:
         for offer in self._offers.values():

@@ -22,16 +22,8 @@ class Budgets:
     def reached(self, user_id: str, state: SessionState) -> str | None:
         """Which budget is used up, as a sentence."""
         for whose, budget, spent in self._accounts(user_id, state):
-            used = {
-                "steps": spent.steps,
-                "tokens": spent.tokens,
-                "cost": spent.cost,
-                "minutes": spent.milliseconds / MINUTE,
-            }
-            for unit, limit in budget:
-                if limit is not None and used[unit] >= limit:
-                    amount = f"a cost of {limit:g}" if unit == "cost" else f"{limit:.12g} {unit}"
-                    return f"{whose} budget of {amount} is used up."
+            if amount := used_up(budget, spent):
+                return f"{whose} budget of {amount} is used up."
         return None
 
     def seconds_left(self, user_id: str, state: SessionState) -> float:
@@ -57,3 +49,17 @@ class Budgets:
             today = query.where(usage.c.user_id == user_id, usage.c.at >= now() // DAY * DAY)
             steps, tokens, cost, milliseconds = connection.execute(today).one()
         return Tally(steps, int(tokens), float(cost), int(milliseconds))
+
+
+def used_up(budget: Budget, spent: Tally) -> str | None:
+    """The limit that is reached, such as "30 steps"."""
+    used = {
+        "steps": spent.steps,
+        "tokens": spent.tokens,
+        "cost": spent.cost,
+        "minutes": spent.milliseconds / MINUTE,
+    }
+    for unit, limit in budget:
+        if limit is not None and used[unit] >= limit:
+            return f"a cost of {limit:g}" if unit == "cost" else f"{limit:.12g} {unit}"
+    return None

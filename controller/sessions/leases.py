@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import ColumnElement, Update, select, tuple_, update
 
+from controller.accounts import SYSTEM
 from controller.bus import Jobs, Lane, Live
 from controller.clock import SECOND, now
 from controller.database import Database
@@ -45,7 +46,7 @@ class Leases:
 
     def release(self, lease: Lease, *, unfinished: bool) -> None:
         if lease.release(unfinished=unfinished):
-            self._jobs.wake(lease.session_id, _lane(lease.parent_id))
+            self._jobs.wake(lease.session_id, _lane(lease.user_id, lease.parent_id))
 
     def release_all(self) -> None:
         """Hand every session on at once. Their commands keep running, for the next holder to collect."""
@@ -80,8 +81,10 @@ class Leases:
                 return []
         change = _update_unlocked(lost).values(woken_at=now())
         with self._database.write() as connection:
-            rows = connection.execute(change.returning(sessions.c.id, sessions.c.parent_id)).all()
-        return [(row.id, _lane(row.parent_id)) for row in rows]
+            rows = connection.execute(
+                change.returning(sessions.c.id, sessions.c.user_id, sessions.c.parent_id)
+            ).all()
+        return [(row.id, _lane(row.user_id, row.parent_id)) for row in rows]
 
 
 def _unattended() -> ColumnElement[bool]:
@@ -94,5 +97,5 @@ def _update_unlocked(condition: ColumnElement[bool]) -> Update:
     return update(sessions).where(sessions.c.id.in_(free))
 
 
-def _lane(parent_id: str | None) -> Lane:
-    return "background" if parent_id else "interactive"
+def _lane(user_id: str, parent_id: str | None) -> Lane:
+    return "background" if parent_id or user_id == SYSTEM.id else "interactive"

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from controller.redaction import REDACTED
 from controller.sessions.events import EVENT, Event
 
 SecretsOf = Callable[[str], Sequence[str]]
@@ -33,7 +34,7 @@ def scrub(event: Event, secrets: Sequence[str]) -> Event:
 
 def scrub_text(text: str, secrets: Sequence[str]) -> str:
     for secret in secrets:
-        text = text.replace(secret, "[REDACTED]").replace(json.dumps(secret)[1:-1], "[REDACTED]")
+        text = text.replace(secret, REDACTED).replace(json.dumps(secret)[1:-1], REDACTED)
     return text
 
 

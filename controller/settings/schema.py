@@ -9,8 +9,9 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from controller.errors import OperatorError
 from controller.settings.checkpoints import CheckpointSettings
 from controller.settings.curator import CuratorSettings
+from controller.settings.diagnosis import DiagnosisSettings
 from controller.settings.egress import EgressSettings
-from controller.settings.gate import GateSettings
+from controller.settings.gate import GateSettings, TrialSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
 
@@ -195,6 +196,8 @@ class Settings(Section):
     skills: SkillSettings = SkillSettings()
     memory: MemorySettings = MemorySettings()
     gate: GateSettings = GateSettings()
+    trials: TrialSettings = TrialSettings()
+    diagnosis: DiagnosisSettings = DiagnosisSettings()
     curator: CuratorSettings = CuratorSettings()
     worker: WorkerSettings = WorkerSettings()
 

@@ -3,10 +3,12 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 import structlog
 from sqlalchemy.exc import SQLAlchemyError
 
+from controller.accounts import SYSTEM
 from controller.accounts.users import DISABLED
 from controller.agent.loop import Loop, Role
 from controller.agent.prompt import read_prompt
@@ -18,6 +20,7 @@ from controller.learning.tools import REVIEW_TOOLS
 from controller.service import Service
 from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.leases import Leases
+from controller.trials import Conductor, Runner
 from controller.workers.queue_worker import QueueWorker
 
 INTERNAL_ERROR = "Hermetic hit an internal error. An admin can find the cause in the service's log."
@@ -51,6 +54,10 @@ class Worker:
             settings.agent.max_turns,
             self._reviews.mark,
         )
+        self._runner = Runner(service.database, self._resources, self._agent)
+        self._trials = Conductor(
+            service.database, service.jobs, service.library, service.fleet, settings.trials
+        )
 
     def start(self) -> None:
         self._every(0, self._queue.take_job)
@@ -61,6 +68,7 @@ class Worker:
         self._every(0, self._resources.tunnels.renew)
         self._every(0.5, self._resources.tunnels.adopt)
         self._every(1, self._resources.schedules.start_due)
+        self._every(0.25, self._trials.tend)
         self._every(2, self._resources.search.catch_up)
         self._every(30, self._workspaces.remove_abandoned)
         self._every(3600, self._curator.tend)
@@ -98,7 +106,9 @@ class Worker:
             return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
         loop = Loop(self._resources, self._reviews.role if lease.parent_id else self._agent, lease)
         try:
-            unfinished = self._take_steps(loop, lease)
+            take_steps = partial(self._take_steps, lease)
+            on_trial = lease.user_id == SYSTEM.id
+            unfinished = self._runner.advance(lease, take_steps) if on_trial else take_steps(loop)
         except (LeaseLost, SQLAlchemyError):
             raise
         except Exception:  # a fault of ours would otherwise meet every worker that took this session over
@@ -108,7 +118,7 @@ class Worker:
             unfinished = False
         return self._leases.release(lease, unfinished=unfinished)
 
-    def _take_steps(self, loop: Loop, lease: Lease) -> bool:
+    def _take_steps(self, lease: Lease, loop: Loop) -> bool:
         """For one time slice, and each only while its user is enabled. Returns whether work remains."""
         deadline = time.monotonic() + self._settings.worker.slice_seconds
         while self._resources.accounts.is_enabled(lease.user_id):

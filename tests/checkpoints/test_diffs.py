@@ -1,7 +1,7 @@
 import subprocess
 
 from tests.checkpoints.driving import checkpoints, diff, patch, run, turn
-from tests.cli.conftest import Hermetic
+from tests.support.cli import Hermetic
 
 
 def test_a_diff_starts_at_the_last_turn_the_first_or_any_checkpoint(ana):

@@ -16,7 +16,7 @@ from controller.demo.scripted import call
 from controller.library import ledger
 from controller.library.bundle import MAX_LINE
 from controller.library.tables import attachments, records, revision_files
-from tests.cli.conftest import Hermetic
+from tests.support.cli import Hermetic
 from tests.support.team import create_skill
 
 SAMPLE = json.loads((Path(__file__).parents[1] / "formats/v1.json").read_text())

@@ -19,7 +19,7 @@ from controller.library.revision import File
 from controller.library.tables import records, revision_files
 from controller.signing.keys import rotate_key
 from tests.cli import test_ledger
-from tests.cli.conftest import COMMAND
+from tests.support.cli import COMMAND
 from tests.support.team import create_skill, skill_text
 
 hermetic, tamper = test_ledger.hermetic, test_ledger.tamper

@@ -8,7 +8,6 @@ from sqlalchemy import delete
 from controller.demo.scripted import call
 from controller.library import lineage
 from controller.sessions.tables import loads
-from tests.cli.conftest import hermetic  # noqa: F401
 from tests.support.team import Chat, create_skill, eventually
 
 
@@ -169,7 +168,7 @@ def test_a_held_lesson_is_a_descendant_and_a_long_lineage_says_that_it_is_cut(te
     assert trace(ana, "deploy")["truncated"]
 
 
-def test_the_command_tells_both_directions(team, ana, hermetic):  # noqa: F811
+def test_the_command_tells_both_directions(team, ana, hermetic):
     team.promote(ana, "deploy")
     chat = ana.session()
     chat.do(view("deploy"), call("memory", action="add", content="Deploy on Fridays."))

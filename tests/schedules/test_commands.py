@@ -1,7 +1,7 @@
 import json
 
 from controller.demo.scripted import say
-from tests.cli.conftest import Hermetic
+from tests.support.cli import Hermetic
 from tests.support.team import eventually
 
 

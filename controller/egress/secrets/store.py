@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import BaseModel, ValidationError
 from sqlalchemy import ColumnElement, bindparam, delete, func, insert, select
 
-from controller.accounts import Actor, audit
+from controller.accounts import SYSTEM, Actor, audit
 from controller.clock import now
 from controller.database import Database
 from controller.egress.hosts import Endpoint
@@ -89,7 +89,9 @@ class Secrets:
         return [secret for _, secret in self._usable(actor.id)]
 
     def bound_to(self, user_id: str, endpoint: Endpoint) -> list[Credential]:
-        """The user's own before the shared ones, each by name."""
+        """The user's own before the shared ones, each by name. What is on trial is trusted with none."""
+        if user_id == SYSTEM.id:
+            return []
         return [
             self._open(row, secret) for row, secret in self._usable(user_id) if secret.endpoint == endpoint
         ]

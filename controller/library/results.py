@@ -1,0 +1,83 @@
+"""The signed results of a proposal's trials."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from controller.accounts import SYSTEM
+from controller.library.catalog import Catalog
+from controller.library.holdings import Holdings, Proposal
+from controller.library.ledger import Draft
+from controller.library.records import Score, Trial
+from controller.library.storage import get_attachment, put_attachment
+from controller.library.verdict import Verdict, judge
+
+Source = Literal["proposal", "current", "both", "built-in"]
+KEPT = ("current", "both")
+
+
+class Arm(BaseModel):
+    """Totals over the runs with the proposal, or over those without."""
+
+    runs: int = 0
+    passes: int = 0
+    loaded: int = 0
+    tool_calls: int = 0
+    tokens: int = 0
+
+
+class CaseResult(BaseModel):
+    id: str
+    source: Source
+    model_written: bool
+    score: Score
+    passes_with: int
+    passes_without: int
+
+
+class Report(BaseModel):
+    """What a `trial` record's digest covers."""
+
+    trial: str
+    model: str
+    with_proposal: Arm
+    without: Arm
+    cases: list[CaseResult]
+
+
+class SignedReport(Report):
+    record: int
+
+
+def sign_report(draft: Draft, proposal: Proposal, report: Report) -> None:
+    change = Trial(
+        proposal=proposal.id,
+        base=proposal.base,
+        score=sum((case.score for case in report.cases), Score()),
+        kept=sum((case.score for case in report.cases if case.source in KEPT), Score()),
+        report=put_attachment(draft.connection, report.model_dump_json().encode()),
+    )
+    draft.append(SYSTEM, proposal.shared.slot, proposal.shared.digest, change)
+
+
+def verdict_on(holdings: Holdings, proposal: Proposal) -> Verdict | None:
+    """Over all its trials, so that running another does not replace a bad one."""
+    if not (trials := _trials(holdings, proposal).values()):
+        return None
+    return judge(sum((t.score for t in trials), Score()), sum((t.kept for t in trials), Score()))
+
+
+def reports_on(catalog: Catalog, proposal: Proposal) -> list[SignedReport]:
+    return [
+        SignedReport(**dict(Report.model_validate_json(data)), record=index)
+        for index, trial in _trials(catalog.holdings, proposal).items()
+        if (data := get_attachment(catalog.connection, trial.report))
+    ]
+
+
+def _trials(holdings: Holdings, proposal: Proposal) -> dict[int, Trial]:
+    return {
+        record.index: record.change
+        for record in holdings.trials.get((proposal.shared.digest, proposal.base), ())
+        if isinstance(record.change, Trial) and record.index not in holdings.doubted_records
+    }

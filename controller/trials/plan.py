@@ -1,0 +1,89 @@
+"""Which case and which side each run has, and what the results add up to. It does no I/O."""
+
+from collections.abc import Mapping
+
+from pydantic import BaseModel, TypeAdapter
+
+from controller.library.evals import Case, read_cases
+from controller.library.records import Score
+from controller.library.results import Arm, CaseResult, Report, Source
+from controller.library.revision import Revision
+from controller.sessions.tally import Tally
+
+
+class Planned(BaseModel):
+    case: Case
+    source: Source
+
+
+class Result(BaseModel):
+    passed: bool
+    loaded: bool
+    tool_calls: int
+    spent: Tally
+
+
+PLAN = TypeAdapter(list[Planned])
+
+
+def plan_cases(proposed: Revision, current: Revision) -> list[Planned]:
+    """A patch also faces every case that it dropped or changed."""
+
+    def essence(case: Case, revision: Revision) -> tuple[str, str, str]:
+        return case.prompt, case.check, case.workspace(revision).digest
+
+    theirs = {essence(case, current): case for case in read_cases(current)}
+    own = {essence(case, proposed): case for case in read_cases(proposed)}
+    return [
+        *(Planned(case=case, source="both" if key in own else "current") for key, case in theirs.items()),
+        *(Planned(case=case, source="proposal") for key, case in own.items() if key not in theirs),
+    ]
+
+
+def case_of(plan: list[Planned], number: int) -> Planned:
+    return plan[number // 2 % len(plan)]
+
+
+def has_proposal(plan: list[Planned], number: int) -> bool:
+    """Runs 2n and 2n + 1 are a pair. Which side goes first alternates, lest going first should matter."""
+    return (number + number // 2 // len(plan)) % 2 == 0
+
+
+def add_up(trial: str, model: str, plan: list[Planned], results: Mapping[int, Result]) -> Report:
+    """Only whole pairs count."""
+    pairs: list[list[tuple[Result, Result]]] = [[] for _ in plan]
+    for first in (number for number in results if number % 2 == 0 and number + 1 in results):
+        one, other = results[first], results[first + 1]
+        pairs[first // 2 % len(plan)].append((one, other) if has_proposal(plan, first) else (other, one))
+    return Report(
+        trial=trial,
+        model=model,
+        with_proposal=_arm([ours for case in pairs for ours, _ in case]),
+        without=_arm([theirs for case in pairs for _, theirs in case]),
+        cases=list(map(_case_result, plan, pairs)),
+    )
+
+
+def _arm(results: list[Result]) -> Arm:
+    return Arm(
+        runs=len(results),
+        passes=sum(result.passed for result in results),
+        loaded=sum(result.loaded for result in results),
+        tool_calls=sum(result.tool_calls for result in results),
+        tokens=sum(result.spent.tokens for result in results),
+    )
+
+
+def _case_result(planned: Planned, pairs: list[tuple[Result, Result]]) -> CaseResult:
+    return CaseResult(
+        id=planned.case.id,
+        source=planned.source,
+        model_written=planned.case.model_written,
+        score=Score(
+            pairs=len(pairs),
+            wins=sum(ours.passed > theirs.passed for ours, theirs in pairs),
+            losses=sum(ours.passed < theirs.passed for ours, theirs in pairs),
+        ),
+        passes_with=sum(ours.passed for ours, _ in pairs),
+        passes_without=sum(theirs.passed for _, theirs in pairs),
+    )

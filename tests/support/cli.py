@@ -1,0 +1,113 @@
+"""The real command in a process of its own, on pipes or on a terminal."""
+
+import os
+import pty
+import select
+import subprocess
+import sys
+import time
+
+import pytest
+
+COMMAND = [sys.executable, "-m", "controller"]
+
+
+class Terminal:
+    def __init__(self, arguments, env):
+        self._master, slave = pty.openpty()
+        # The terminal must be the process's own for Ctrl-C to become a signal.
+        # A shell starts a background job with that signal ignored, and children inherit this.
+        adopt = "import os, signal, sys; os.login_tty(0); signal.signal(signal.SIGINT, signal.SIG_DFL)"
+        adopt += "; os.execv(sys.argv[1], sys.argv[1:])"
+        self.process = subprocess.Popen([sys.executable, "-c", adopt, *arguments], stdin=slave, env=env)
+        os.close(slave)
+        self._seen = b""
+        self._at = 0
+
+    @property
+    def screen(self):
+        return self._seen.decode(errors="replace").replace("\r\n", "\n")
+
+    def expect(self, text):
+        while (found := self._seen.find(text.encode(), self._at)) < 0:
+            assert self._read(), f"{text!r} never came:\n{self.screen}"
+        self._at = found + len(text.encode())
+
+    def type(self, keys):
+        os.write(self._master, keys.encode())
+
+    def press_ctrl_c(self):
+        time.sleep(0.1)  # Python misses a signal that lands just before it blocks to read
+        self.type("\x03")
+
+    def wait(self):
+        while self._read():
+            pass
+        assert "Traceback" not in self.screen
+        return self.process.wait(30)
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._master)
+
+    def _read(self):
+        assert select.select([self._master], [], [], 60)[0], f"it fell silent:\n{self.screen}"
+        try:
+            data = os.read(self._master, 65536)
+        except OSError:
+            return False
+        self._seen += data
+        return bool(data)
+
+
+class Hermetic:
+    """`who` is one of the team's people, or None for somebody with nothing in their environment."""
+
+    def __init__(self, home):
+        self.home = home
+        self.terminals = []
+
+    def environment(self, who, **variables):
+        env = os.environ | {"HERMETIC_HOME": str(self.home), "NO_COLOR": "1", "TERM": "dumb"}
+        if who:
+            url = str(who.base_url).removesuffix("/api/v1/")
+            env |= {"HERMETIC_URL": url, "HERMETIC_TOKEN": who.token}
+        return env | variables
+
+    def __call__(self, who, *arguments, typed="", stdout=subprocess.PIPE, **variables):
+        result = subprocess.run(
+            [*COMMAND, *arguments],
+            input=typed,
+            stdout=stdout,
+            stderr=subprocess.PIPE,
+            text=True,
+            env=self.environment(who, **variables),
+            timeout=90,
+        )
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def ok(self, *arguments, **options):
+        result = self(*arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def fails(self, *arguments, **options):
+        """The one line that it fails with."""
+        result = self(*arguments, **options)
+        assert result.returncode != 0
+        (line,) = result.stderr.splitlines()
+        return line
+
+    def terminal(self, who, *arguments, **variables):
+        self.terminals.append(Terminal([*COMMAND, *arguments], self.environment(who, **variables)))
+        return self.terminals[-1]
+
+
+@pytest.fixture
+def hermetic(tmp_path):
+    command = Hermetic(tmp_path / "client")
+    yield command
+    for terminal in command.terminals:
+        terminal.close()

@@ -1,0 +1,31 @@
+import pytest
+from scipy.stats import binomtest
+
+from controller.library.records import Score
+from controller.library.verdict import judge, p_value
+
+
+def test_the_test_agrees_with_scipy():
+    for wins in range(0, 60, 3):
+        for losses in range(1, 40):
+            assert p_value(wins, losses) == pytest.approx(binomtest(wins, wins + losses).pvalue, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("wins", "losses", "finding", "more"),
+    [
+        (0, 0, "inconclusive", 6),
+        (3, 0, "inconclusive", 3),
+        (6, 0, "better", 0),
+        (0, 6, "worse", 0),
+        (7, 1, "inconclusive", 1),
+        (1, 8, "worse", 0),
+    ],
+)
+def test_a_verdict_says_how_many_more_pairs_it_needs(wins, losses, finding, more):
+    verdict = judge(Score(pairs=20, wins=wins, losses=losses), Score())
+    assert (verdict.finding, verdict.more_pairs) == (finding, more)
+
+
+def test_new_cases_do_not_outweigh_harm_on_the_old():
+    assert judge(Score(pairs=66, wins=60, losses=6), Score(pairs=6, losses=6)).finding == "worse"
