@@ -9,6 +9,7 @@ from controller.agent.resources import Resources
 from controller.errors import Conflict, HermeticError
 from controller.ids import new_id
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
+from controller.library.evals import visible
 from controller.library.revision import Revision
 from controller.library.skill_format import decode_skill
 from controller.sessions.lease import Lease
@@ -20,6 +21,7 @@ MORE = "[more follows: read on with skill_view and offset="
 
 
 def page_of(revision: Revision, path: str, offset: int, size: int) -> str:
+    revision = visible(revision)
     # SKILL.md may be in any encoding that people save it in.
     text = decode_skill(revision.files[path].data) if path == SKILL_FILE else revision.text_of(path)
     return text[offset : offset + size] + f"\n{MORE}{offset + size}]" * (offset + size < len(text))
@@ -27,7 +29,8 @@ def page_of(revision: Revision, path: str, offset: int, size: int) -> str:
 
 def place_files(resources: Resources, lease: Lease, name: str, revision: Revision) -> str:
     """A line that tells the model of the skill's other files, if it has any."""
-    others = sorted(revision.files.keys() - {SKILL_FILE, CATEGORY_FILE})
+    shown = visible(revision)
+    others = sorted(shown.files.keys() - {SKILL_FILE, CATEGORY_FILE})
     if not others:
         return ""
     named = ", ".join(others[:MAX_NAMED]) + f" and {len(others) - MAX_NAMED} more" * (len(others) > MAX_NAMED)
@@ -36,7 +39,7 @@ def place_files(resources: Resources, lease: Lease, name: str, revision: Revisio
     folder = f"{FOLDER}/{name}-{revision.digest[:12]}"
     try:
         with resources.fleet.use(lease.session_id, lease.stop) as sandbox:
-            sandbox.write_folder(folder, [_archive(revision)])
+            sandbox.write_folder(folder, [_archive(shown)])
     except HermeticError as error:
         return f"\n[other files: {named}. They could not be put in the sandbox: {error}]"
     return f"\n[other files, in {folder}: {named}]"

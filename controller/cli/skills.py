@@ -1,12 +1,16 @@
+import sys
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
 
 from controller.cli import history
-from controller.cli.output import AsJson, quoted, revealed, say, say_fields, say_json, say_listing
+from controller.cli.cases import say_cases
+from controller.cli.output import AsJson, confirm, quoted, revealed, say, say_fields, say_json, say_listing
+from controller.cli.output import note as remark
 from controller.cli.provenance import say_provenance
-from controller.client import connect, route
-from controller.errors import Invalid
+from controller.client import Client, connect, route
+from controller.errors import Invalid, NotFound, TooLarge
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -32,7 +36,7 @@ def inspect(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a skill's files and provenance."""
+    """Print a skill's files, cases and provenance."""
     with connect() as client:
         skill = client.get(route("skills", name), scope=scope)
     if as_json:
@@ -42,6 +46,11 @@ def inspect(
     for file in skill["files"]:
         say(f"\n{revealed(file['path'])}{' (executable)' * file['executable']}", "bold")
         say(f"  Binary, {file['size']} bytes." if file["text"] is None else quoted(file["text"]))
+    try:
+        with connect() as client:
+            say_cases(client.items(route("skills", name, "cases"), scope=skill["scope"]))
+    except (Invalid, TooLarge) as error:
+        remark(f"\nIts cases cannot be used: {error}", "yellow")
     return say_provenance(skill["provenance"])
 
 
@@ -57,16 +66,29 @@ def share(
             help="Copy this event of the session that taught the skill, as evidence. May be repeated.",
         ),
     ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask about its cases.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Propose one of your skills to the team."""
+    """Propose one of your skills to the team. Its cases go with it, so they are printed first."""
     with connect() as client:
+        _show_cases(client, name, ask=not yes and sys.stdin.isatty())
         proposal = client.post(route("skills", name, "share"), note=note, events=events or [])
     if as_json:
         return say_json(proposal)
     return say(
         f"Proposed {name} to the team. A reviewer sees it with `hermetic proposals show {proposal['id']}`."
     )
+
+
+def _show_cases(client: Client, name: str, *, ask: bool) -> None:
+    """On standard error, with the question, so that both are seen when the output is piped."""
+    with suppress(NotFound):  # sharing it says why
+        if cases := client.items(route("skills", name, "cases"), scope="private"):
+            say_cases(cases, remark)
+            if ask and not confirm(f"\nShare {name} with these cases?"):
+                raise Invalid(
+                    f"Nothing was shared. Drop a case with `hermetic skills cases remove {name} ID`."
+                )
 
 
 @app.command()

@@ -14,8 +14,10 @@ from controller.curator.audit import OVERLAP, prose_of
 from controller.curator.curator import Curator
 from controller.curator.tables import asked
 from controller.errors import Conflict, Unverified, UserError
+from controller.library.cases import with_cases_of
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.checks import overlapping
+from controller.library.evals import EVALS_FILE
 from controller.library.gate import Author, Files
 from controller.library.holdings import Version
 from controller.library.revision import File, Revision
@@ -52,9 +54,20 @@ class Pair:
         return json.dumps(dict(zip(("first", "second"), texts, strict=True)), ensure_ascii=False)
 
     def clashes(self) -> bool:
-        """Only SKILL.md is merged, so two different files at one path could not both be kept."""
+        """Only SKILL.md and the cases are merged. Two other files at one path could not both be kept."""
         ours, theirs = self.kept.revision.files, self.absorbed.revision.files
-        return any(ours[p] != theirs[p] for p in (ours.keys() & theirs.keys()) - {SKILL_FILE, CATEGORY_FILE})
+        try:
+            self.files()
+        except UserError:  # too many cases, or some that cannot be read
+            return True
+        shared = (ours.keys() & theirs.keys()) - {SKILL_FILE, CATEGORY_FILE, EVALS_FILE}
+        return any(ours[path] != theirs[path] for path in shared)
+
+    def files(self) -> Files:
+        both = Revision({**self.absorbed.revision.files, **self.kept.revision.files})
+        if self.absorbed.revision.files.get(EVALS_FILE) in (None, both.files.get(EVALS_FILE)):
+            return both.files
+        return with_cases_of(both, self.absorbed.revision).files
 
     def observed(self, model: str) -> Observed:
         versions = (self.kept.version, self.absorbed.version)
@@ -156,7 +169,7 @@ class Consolidation:
         def change(current: Revision) -> Files:
             if current.digest != pair.kept.version.digest:
                 raise Conflict("The skill changed while the model was merging it.")
-            return {**pair.absorbed.revision.files, **current.files, SKILL_FILE: File(merged.encode())}
+            return {**pair.files(), SKILL_FILE: File(merged.encode())}
 
         eligible = self._eligible(actor)
         if all(eligible.get(each.name) == each.version.digest for each in (pair.kept, pair.absorbed)):

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from controller.errors import Invalid, TooLarge
 from controller.library.revision import File, Revision
@@ -11,6 +11,14 @@ from controller.library.revision import File, Revision
 EVALS_FILE = "evals/evals.json"
 MAX_CASES = 20
 MAX_FILE_BYTES = 1 << 20
+
+_WANTED = {
+    "id": "a number or one line of at most 100 characters",
+    "prompt": "text of 1 to 20,000 characters",
+    "files": "an object of text by path, or a list of paths in the skill",
+    "check": "a shell command of 1 to 20,000 characters",
+    "model_written": "true or false",
+}
 
 
 class Case(BaseModel):
@@ -24,6 +32,12 @@ class Case(BaseModel):
     """Text by its path in the workspace, or the paths of files in the skill to copy there."""
     check: str = Field(max_length=20_000, pattern=r"^[^\x00]*[^\s\x00][^\x00]*$")
     model_written: bool = False
+
+    @field_validator("files", mode="before")
+    @classmethod
+    def _whole_characters(cls, files: object) -> object:
+        json.dumps(files, ensure_ascii=False).encode()  # JSON can spell half of a surrogate pair
+        return files
 
     def workspace(self, revision: Revision) -> Revision:
         """What a run of it starts with."""
@@ -46,18 +60,50 @@ def is_hidden(path: str) -> bool:
     return path.casefold().partition("/")[0] == "evals"
 
 
+def visible(revision: Revision) -> Revision:
+    """As much of it as an agent may know of. Its digest names nothing."""
+    return Revision({path: file for path, file in revision.files.items() if not is_hidden(path)})
+
+
+def hidden_files(revision: Revision) -> dict[str, File]:
+    return {path: file for path, file in revision.files.items() if is_hidden(path)}
+
+
+def read_case(given: object, place: str) -> Case:
+    try:
+        return Case.model_validate(_without_nulls(given))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if not fault["loc"]:
+            raise Invalid(f"{place} must be an object with id, prompt and check.") from None
+        field = str(fault["loc"][0])
+        raise Invalid(f"{place}: {field} must be {_WANTED[field]}.") from None
+
+
+def runnable_cases(revision: Revision) -> list[Case]:
+    """Its cases, once it is known that each has the files that it names."""
+    cases = read_cases(revision)
+    for case in cases:
+        case.workspace(revision)
+    return cases
+
+
+def model_written(revision: Revision) -> list[object]:
+    """The entries that bear the mark. A file that cannot be read has none."""
+    try:
+        entries = read_document(revision)["evals"]
+    except (Invalid, TooLarge):
+        return []
+    return [entry for entry in entries if isinstance(entry, dict) and entry.get("model_written")]
+
+
 def read_cases(revision: Revision) -> list[Case]:
     """Those that have a check. Other tools' files have cases that only a model can grade."""
     cases = []
     for number, given in enumerate(read_document(revision)["evals"], 1):
         if isinstance(given, dict) and given.get("check") is None:
             continue
-        try:
-            cases.append(Case.model_validate(_without_nulls(given)))
-        except ValidationError as error:
-            fault = error.errors()[0]
-            where = f"{fault['loc'][0]}: " if fault["loc"] else ""
-            raise Invalid(f"{EVALS_FILE}, case {number}: {where}{fault['msg']}.") from None
+        cases.append(read_case(given, f"{EVALS_FILE}, case {number}"))
     if len(cases) > MAX_CASES:
         raise TooLarge(f"A skill may have at most {MAX_CASES} cases.")
     if len({case.id for case in cases}) < len(cases):

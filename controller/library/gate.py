@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, Library, team_slot
+from controller.library.evals import hidden_files, visible
 from controller.library.intake import Author, Intake, Written, refuse_revoked
 from controller.library.records import Remove
 from controller.library.revision import File, Revision
@@ -23,12 +24,17 @@ class Gate:
 
     def create_skill(self, author: Author, name: str, files: Files) -> Written:
         check_name(name)
+        with self._library.reading(author.actor) as catalog:
+            # Writing a held draft anew does not drop its cases.
+            if (begun := catalog.holdings.held(catalog.private_slot(name))) and author.began(begun):
+                files = {**hidden_files(get_revision(catalog.connection, begun.digest)), **files}
         revision = _well_formed(files)
         check_skill(name, files[SKILL_FILE].data)
         held = self._intake.check(author, revision)
         with self._library.writing(author.actor) as (catalog, draft):
             if existing := catalog.find(name):
-                if get_revision(draft.connection, existing.digest).reads_as(revision):
+                present = get_revision(draft.connection, existing.digest)
+                if present.reads_as(revision) or visible(present).reads_as(revision):
                     return Written(existing.digest, changed=False)
                 raise Conflict(f"The skill {name} exists. View it, then patch it.")
             slot = catalog.private_slot(name)
@@ -100,6 +106,11 @@ class Gate:
             if change.keep == "archive" and draft.holdings.held(slot):
                 raise Conflict(f"A change to {name} is waiting for its owner.")
             if digest := draft.holdings.base(slot):
+                # Or it could shed the cases, by deleting the skill and saving it again.
+                if author.writer == "agent" and hidden_files(get_revision(draft.connection, digest)):
+                    raise Forbidden(
+                        f"Only its owner can delete {name}, with `hermetic skills delete {name}`."
+                    )
                 draft.append(author.actor, slot, digest, change)
             else:
                 catalog.open(name)

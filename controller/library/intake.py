@@ -8,6 +8,7 @@ from controller.accounts import Actor
 from controller.errors import Conflict, Forbidden, Invalid, TooLarge, Unverified
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, team_slot
 from controller.library.checks import find_hazards
+from controller.library.evals import is_hidden, model_written
 from controller.library.holdings import Version
 from controller.library.ledger import Draft
 from controller.library.records import Slot, Write, Writer
@@ -67,7 +68,8 @@ class Intake:
         for secret in self._stored_secrets(author.actor.id):
             for path, file in revision.files.items():
                 if secret.encode() in file.data:
-                    raise Invalid(f"{path} holds the value of a stored secret. Take it out.")
+                    place = "A test case" if is_hidden(path) and author.observed else path
+                    raise Invalid(f"{place} holds the value of a stored secret. Take it out.")
         codes = _hazards(revision)
         if codes and accepted:  # an edit is not held for what the skill already had
             codes &= _hazards(revision.added_since(accepted)) | (codes - _hazards(accepted))
@@ -121,11 +123,12 @@ class Intake:
             raise Forbidden(REVOKED)
         put_revision(draft.connection, revision)
         draft.append(catalog.actor, slot, revision.digest, change)
+        private = bool(change.held) or _has_new_drafts(catalog, revision)
         return Written(
             revision.digest,
             quarantined=not draft.holdings.is_active(slot.scope, revision.digest),
             held=change.held,
-            offered=not change.held and self.sharing.offer_fix(catalog, draft, slot),
+            offered=not private and self.sharing.offer_fix(catalog, draft, slot),
         )
 
 
@@ -138,6 +141,15 @@ def refuse_revoked(catalog: Catalog, revision: Revision) -> None:
                 get_revision(catalog.connection, version.digest).without(CATEGORY_FILE)
             ):
                 raise Forbidden(REVOKED)
+
+
+def _has_new_drafts(catalog: Catalog, revision: Revision) -> bool:
+    """Cases drafted from a private session reach the team only when their owner shares them."""
+    if not (drafts := model_written(revision)):
+        return False
+    team = catalog.find(read_skill(revision.files[SKILL_FILE].data).name, "team")
+    known = model_written(get_revision(catalog.connection, team.digest)) if team else []
+    return any(draft not in known for draft in drafts)
 
 
 def _hazards(revision: Revision) -> set[str]:

@@ -1,5 +1,6 @@
 """Finding, reading and writing skills."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import Field
@@ -8,7 +9,9 @@ from controller.agent.skill_files import page_of, place_files
 from controller.agent.tools.memory import report
 from controller.agent.tools.replacing import replace_text
 from controller.agent.tools.tool import Bench, Outcome, Tool
+from controller.errors import Forbidden
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
+from controller.library.evals import hidden_files, is_hidden, visible
 from controller.library.gate import Files
 from controller.library.relevance import by_relevance
 from controller.library.revision import File, Revision
@@ -87,17 +90,25 @@ class SkillManage(Tool):
     file_content: str | None = None
 
     def run(self, bench: Bench) -> Outcome:
-        gate = bench.resources.gate
         if self.action == "delete":
-            gate.delete_skill(bench.author, self.name)
+            bench.resources.gate.delete_skill(bench.author, self.name)
             return Outcome(f"Deleted the skill {self.name}.")
+        return self._save(bench, self._change)
+
+    def _save(self, bench: Bench, change: Callable[[Revision], Files]) -> Outcome:
+        gate = bench.resources.gate
         if self.action == "create":
-            written = gate.create_skill(bench.author, self.name, self._change(Revision({})))
+            written = gate.create_skill(bench.author, self.name, change(Revision({})))
         else:
-            written = gate.change_skill(bench.author, self.name, self._change)
+            written = gate.change_skill(bench.author, self.name, change)
         return report(written, f"the skill {self.name}")
 
     def _change(self, old: Revision) -> Files:
+        if self.file_path and is_hidden(self.file_path):
+            raise Forbidden("That folder is reserved for people. Use another path.")
+        return {**self._edit(visible(old)), **hidden_files(old)}
+
+    def _edit(self, old: Revision) -> Files:
         files = dict(old.files)
         if self.category:
             files[CATEGORY_FILE] = File(self.category.encode())
