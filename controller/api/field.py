@@ -1,3 +1,16 @@
 from fastapi import APIRouter
 
-router = APIRouter()
+from controller.api.parameters import Caller, Paged, TheService
+from controller.database import Page
+from controller.library.field import FieldRecord, field_records
+
+router = APIRouter(tags=["library"])
+
+
+@router.get("/skills/{name}/field")
+def list_field_records(service: TheService, actor: Caller, name: str, paging: Paged) -> Page[FieldRecord]:
+    """How turns went with each version of a team skill since its promotion, oldest first."""
+    with service.library.reading(actor) as catalog:
+        records = field_records(catalog, name)
+    places = {record.digest: f"{place:012}" for place, record in enumerate(records)}
+    return paging.sort(records, lambda record: places[record.digest])

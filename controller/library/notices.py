@@ -8,6 +8,7 @@ from controller.accounts import Actor
 from controller.clock import DAY, now
 from controller.errors import Unverified
 from controller.library.catalog import Catalog, Library
+from controller.library.field import flagged
 from controller.library.inspection import Inspection, Inspector
 from controller.library.sharing import Sharing
 
@@ -52,6 +53,9 @@ def _about_library(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
             text = f"The team's {skill.name} has moved on, and your own version hides it."
             yield _notice("behind", text, f"skills history {skill.name}")
     yield from _about_proposals(catalog, sharing)
+    if catalog.actor.may("review proposals"):
+        for name, flag in flagged(catalog):
+            yield _notice("field", f"With the present version of {name}, {flag}", f"skills field {name}")
 
 
 def _about_proposals(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:

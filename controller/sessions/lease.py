@@ -6,6 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, case, delete, exists, insert, select, update
 
+from controller.accounts import SYSTEM
 from controller.bus import Live
 from controller.clock import now
 from controller.database import Database
@@ -16,7 +17,7 @@ from controller.sessions.inbox import STARTS_WORK
 from controller.sessions.scrubbing import SecretsOf, scrub, scrub_text
 from controller.sessions.state import SessionState
 from controller.sessions.tables import events, inbox, loads, sessions
-from controller.sessions.usage import add_time, record_usage, record_use
+from controller.sessions.usage import add_time, record_turn, record_usage, record_use
 
 _held = update(sessions).where(
     sessions.c.id == bindparam("session"), sessions.c.lease_epoch == bindparam("epoch")
@@ -100,8 +101,11 @@ class Lease:
         match event:
             case e.ModelCall():
                 record_usage(connection, self.user_id, self.parent_id or self.session_id, event, in_tools)
-            case e.TurnEnded() if in_tools:
-                add_time(connection, self.user_id, self.parent_id or self.session_id, in_tools)
+            case e.TurnEnded():
+                if in_tools:
+                    add_time(connection, self.user_id, self.parent_id or self.session_id, in_tools)
+                if self.state.practice.skills and not self.parent_id and self.user_id != SYSTEM.id:
+                    record_turn(connection, self.user_id, self.state, event)
             case e.ToolResult(loaded=str(digest)) | e.SkillLoaded(digest=str(digest)) if not self.parent_id:
                 record_use(connection, self.user_id, digest)
 

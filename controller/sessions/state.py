@@ -7,6 +7,7 @@ from controller.llm import ToolCall
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
 from controller.sessions.conversation import Message, Window, position_after
+from controller.sessions.practice import Practice
 from controller.sessions.tally import Meter, Tally
 from controller.sessions.undo import Undo
 from controller.sessions.witness import Witness
@@ -63,6 +64,7 @@ class SessionState:
     pause: tuple[int, int] | None = None
     """When the last turn ended and this one began, until this one first asks the model."""
     meter: Meter = field(default_factory=Meter)
+    practice: Practice = field(default_factory=Practice)
     budget: Budget | None = None
     stopped_by_admin: bool = False
     unattended: bool = False
@@ -113,6 +115,7 @@ class SessionState:
             self._follow_work(entry.event)
             self._follow_setting(entry.event)
             self.meter.count(entry.event, entry.at)
+            self.practice.see(entry.seq, entry.at, entry.event)
             self.undo.see(entry.event, self.in_turn)
             self.witness.see(entry.seq, entry.event)
             # An interrupt lasts until all that it was aimed at has ended.
@@ -126,6 +129,7 @@ class SessionState:
                     first.decision = e.ApprovalDecided(call=first.key, approved=False, reason=reason)
                 if not self.in_turn:
                     self.turn_start = len(self.conversation)
+                    self.practice.begin(self.seq)
                     self.meter.run, self.budget, self.stopped_by_admin = Tally(), None, False
                     self.pause = (self._idle_since, at) if self._idle_since else None
                 self._say(Message(self.seq, event))

@@ -100,3 +100,19 @@ uses = Table(
     Column("count", Integer, nullable=False),
     Column("last_at", BigInteger, nullable=False),
 )
+
+# How each turn with a skill loaded ended, for the field record. It stays when sessions are deleted.
+skill_turns = Table(
+    "skill_turns",
+    metadata,
+    Column("digest", String, primary_key=True),
+    # The turn's events, by which a patch in the ledger is traced to it.
+    Column("session_id", String, primary_key=True),
+    Column("first", Integer, primary_key=True, autoincrement=False),
+    Column("last", Integer, nullable=False),
+    Column("user_id", ForeignKey("users.id"), nullable=False),
+    # When the skill was last loaded, which may have been in an earlier turn.
+    Column("at", BigInteger, nullable=False),
+    Column("loads", Integer, nullable=False),
+    Column("outcome", String, nullable=False),
+)

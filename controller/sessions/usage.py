@@ -6,8 +6,9 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.accounts import Actor
 from controller.clock import now
-from controller.sessions.events import ModelCall
-from controller.sessions.tables import usage, uses
+from controller.sessions.events import ModelCall, TurnEnded
+from controller.sessions.state import SessionState
+from controller.sessions.tables import skill_turns, usage, uses
 
 _insert = insert(usage)
 
@@ -39,6 +40,19 @@ def record_use(connection: Connection, user_id: str, digest: str) -> None:
     again = {"count": uses.c["count"] + 1, "last_at": now()}
     first = upsert.values(user_id=user_id, digest=digest, count=1, last_at=now())
     connection.execute(first.on_conflict_do_update(index_elements=["user_id", "digest"], set_=again))
+
+
+def record_turn(connection: Connection, user_id: str, state: SessionState, ended: TurnEnded) -> None:
+    """A turn that never asked the model says nothing of a skill that an earlier one loaded."""
+    practice = state.practice
+    turn = {"session_id": state.session_id, "first": practice.first, "last": state.seq, "user_id": user_id}
+    rows = [
+        turn | {"digest": digest, "at": load.at, "loads": practice.loads[digest], "outcome": ended.outcome}
+        for digest, load in practice.skills.items()
+        if state.meter.run.steps or practice.loads[digest]
+    ]
+    if rows:
+        connection.execute(insert(skill_turns), rows)
 
 
 def spend_by_model(
