@@ -61,7 +61,7 @@ class Asking:
     def _ask(self, offer: Offer, stopping_because: str | None) -> list[e.Event]:
         state = self._lease.state
         self._prompt.refresh(state)
-        fixed = self._prompt.fixed_size(state) + self._toolbox.size
+        fixed = self._prompt.fixed_size(state, offer.name) + self._toolbox.size
         room = int(offer.settings.context_length * FULL * self._bytes_per_token()) - fixed
         closing = [{"role": "user", "content": SUM_UP.format(stopping_because)}] * bool(stopping_because)
         for _ in range(OVERFLOWS):
@@ -72,6 +72,7 @@ class Asking:
                 self._prompt.refresh(state)  # a summary takes long enough for a revocation to land
             size = size_in(state, state.window)
             messages = self._prompt.messages(state, offer.name) + closing
+            guidance = self._prompt.guidance_for(offer.name)
             try:
                 reply, call = self._call(offer, messages, self._toolbox.schemas, self._show)
             except Interrupted:
@@ -85,7 +86,7 @@ class Asking:
                 continue
             calls = () if stopping_because else reply.calls
             return [
-                call.model_copy(update={"request_bytes": fixed + size}),
+                call.model_copy(update={"request_bytes": fixed + size, "guidance": guidance}),
                 e.AssistantMessage(
                     text=reply.text,
                     calls=calls,

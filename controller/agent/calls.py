@@ -8,10 +8,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 
-from controller.accounts import Actor
+from controller.accounts import SYSTEM, Actor
 from controller.agent.approval import approval_needed
-from controller.agent.repeats import count_repeats
+from controller.agent.faults import Faults
+from controller.agent.repeats import LOOP, count_repeats
 from controller.agent.resources import Resources
 from controller.agent.tools import Bench, Outcome, Toolbox
 from controller.errors import HermeticError
@@ -36,17 +38,22 @@ class Calls:
     toolbox: Toolbox
 
     def run_call(self, call: OpenCall) -> None:
+        faults, state = Faults(self.toolbox, call.call.name), self.lease.state
         try:
-            outcome = self._attempt(call)
+            outcome = self._attempt(call, faults)
         except SandboxLost as error:
             outcome = Outcome(_lost(error, call.started), failed=True)
         except HermeticError as error:
             outcome = Outcome(f"Error: {error}", failed=True)
         if outcome:
-            repeats = count_repeats([*self.lease.state.answered, call.call])
+            repeats = count_repeats([*state.answered, call.call])
             if 0 < self.resources.settings.agent.repeat_warning <= repeats and not outcome.waiting:
                 outcome = replace(outcome, text=outcome.text + REPEATING.format(repeats))
-            self.lease.append(e.ToolResult(call=call.key, name=call.call.name, **asdict(outcome)))
+            if repeats >= LOOP > count_repeats(state.answered) and not outcome.waiting:
+                faults.in_a_loop()
+            step = None if self.actor.id == SYSTEM.id else state.last_step  # trials are not counted
+            result = e.ToolResult(call=call.key, name=call.call.name, **asdict(outcome))
+            self.lease.append(result, also=partial(faults.record, step.model) if step else None)
 
     def run_exec(self, command: OpenExec) -> None:
         key = command.request.id
@@ -58,11 +65,15 @@ class Calls:
             result = e.ExecResult(id=key, error=str(error))
         self.lease.append(result)
 
-    def _attempt(self, call: OpenCall) -> Outcome | None:
+    def _attempt(self, call: OpenCall, faults: Faults) -> Outcome | None:
         """None if the call has to wait for approval."""
         if call.cut_off:
             return Outcome(CUT_OFF, failed=True)
-        tool = self.toolbox.parse(call.call)
+        try:
+            tool = self.toolbox.parse(call.call)
+        except HermeticError as error:
+            faults.in_parsing(error)
+            raise
         if call.started:
             if not tool.repeatable:
                 return Outcome(UNKNOWN.format("the service restarted during this call"), failed=True)
@@ -82,7 +93,11 @@ class Calls:
             if not call.started:
                 self.lease.append(started)
             bench = Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox)
-            outcome = tool.run(bench)
+            try:
+                outcome = tool.run(bench)
+            except HermeticError as error:
+                faults.in_running(error)
+                raise
             return _fit(outcome, bench) if sandbox else outcome
 
     def _exec(self, command: OpenExec) -> CommandResult:

@@ -11,7 +11,7 @@ from controller.accounts import Actor
 from controller.agent.compaction import CLEARED_CHARS
 from controller.agent.resources import Resources
 from controller.errors import Unverified
-from controller.library.catalog import Catalog, Skill
+from controller.library.catalog import Catalog, Guidance, Skill
 from controller.library.relevance import by_relevance
 from controller.library.withholding import drafts_of, shows, withheld_from, without_drafts
 from controller.llm import Reply
@@ -30,6 +30,7 @@ NO_SUMMARY = (
     "[Withheld: the notes on the earlier conversation drew on library content that is revoked, quarantined "
     "or unverified. Check the workspace, or ask the user, for what you need of it.]"
 )
+GUIDANCE = "\n\n## Using your tools\n{}"
 HEADINGS = {
     ("team", "memory"): "The team's notes",
     ("private", "memory"): "Your notes",
@@ -54,16 +55,17 @@ class Prompt:
         self._withheld: frozenset[str] = frozenset()
         self._built_from: object = None
         self._system = instructions
+        self._guidance: dict[str, Guidance] = {}
         self._rendered: dict[tuple[int, bool, str], dict[str, Any]] = {}
 
     def freeze(self, state: SessionState) -> e.ContextFrozen:
         """Choose the revisions for a new session's system prompt, which then stays the same byte for byte."""
         try:
             with self._resources.library.reading(self._actor) as catalog:
-                skills, memory = catalog.usable_skills(), catalog.memory()
+                skills, memory, guidance = catalog.usable_skills(), catalog.memory(), catalog.guidance()
         except Unverified as error:
             log.error("library withheld", cause=str(error))
-            skills, memory = [], []
+            skills, memory, guidance = [], [], []
         listed, room = [], self._resources.settings.skills.index_chars
         if sum(len(_index_line(skill)) for skill in skills) > room:
             skills = by_relevance(
@@ -77,6 +79,7 @@ class Prompt:
             skills=tuple(listed),
             unlisted_skills=len(skills) - len(listed),
             memory=tuple(entry.digest for entry in memory if entry.target in self._resources.memory.limits),
+            guidance=tuple(piece.digest for piece in guidance),
         )
 
     def refresh(self, state: SessionState) -> None:
@@ -89,11 +92,12 @@ class Prompt:
                 withheld, self.recalled = withheld_from(witness, catalog), catalog.blocked(witness.since)
                 if self._built_from != (state.context, withheld):
                     self._system = "\n\n".join([self._instructions, *_sections(catalog, state.context)])
+                    self._guidance = {g.model: g for g in catalog.guidance(state.context.guidance)}
                     self._built_from = state.context, withheld
         except Unverified as error:
             log.error("library withheld", cause=str(error))
             withheld, self.recalled = withheld_from(witness, None), None if witness.since else frozenset()
-            self._system, self._built_from = self._instructions, None
+            self._system, self._guidance, self._built_from = self._instructions, {}, None
         # Only a new load brings one back, so that its files return too and the next recall finds it.
         withheld |= witness.withdrawn
         if withheld != self._withheld:
@@ -103,11 +107,18 @@ class Prompt:
         sources = state.window.sources
         return bool(sources if self.recalled is None else sources & self.recalled)
 
-    def fixed_size(self, state: SessionState) -> int:
-        return len((self._system + (state.notes.text if state.notes else "")).encode())
+    def guidance_for(self, model: str) -> str | None:
+        return piece.digest if (piece := self._guidance.get(model)) else None
+
+    def _system_for(self, model: str) -> str:
+        piece = self._guidance.get(model)
+        return self._system + (GUIDANCE.format(piece.content) if piece else "")
+
+    def fixed_size(self, state: SessionState, model: str) -> int:
+        return len((self._system_for(model) + (state.notes.text if state.notes else "")).encode())
 
     def messages(self, state: SessionState, model: str) -> list[dict[str, Any]]:
-        messages, window = [{"role": "system", "content": self._system}], state.window
+        messages, window = [{"role": "system", "content": self._system_for(model)}], state.window
         if notes := state.notes:
             quoted = json.dumps(notes.text, ensure_ascii=False)
             text = NOTES.format(path=notes.path, cut=", cut short" * notes.truncated, text=quoted)

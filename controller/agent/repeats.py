@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from controller.llm import ToolCall
 
+LOOP = 3
+"""The round at which repeats are counted as a fault."""
 MAX_CYCLE = 3
 LOOKED_AT = 100
 

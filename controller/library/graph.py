@@ -19,7 +19,7 @@ class RevisionNode(BaseModel):
     relation: Relation
     """A sibling was learned in a session that had it in context, but before it got there."""
     name: str | None
-    """A skill's name or an entry's id. None for someone else's private skill."""
+    """A skill's name, an entry's id or a guided model. None for someone else's private skill."""
     owner: str
     scope: Scope
     digest: str

@@ -8,6 +8,7 @@ from controller.errors import NotFound, Unverified
 from controller.library.ancestry import ancestors, outside_sources
 from controller.library.catalog import TARGETS, Catalog, scope_of, team_slot
 from controller.library.graph import Edge, Lineage, Outside, Relation, RevisionNode, SessionNode, State
+from controller.library.guidance import guidance_slot
 from controller.library.holdings import Holdings, Version
 from controller.library.provenance import provenance_for
 from controller.library.records import TEAM, Slot
@@ -30,6 +31,11 @@ def of_entry(catalog: Catalog, accounts: Accounts, entry_id: str, digest: str | 
         for kind in TARGETS.values()
     ]
     return _Tracing(catalog, accounts, _pick(catalog, slots, digest, "such memory entry")).trace()
+
+
+def of_guidance(catalog: Catalog, accounts: Accounts, model: str, digest: str | None) -> Lineage:
+    root = _pick(catalog, [guidance_slot(model)], digest, f"guidance for {model[:80]!r}")
+    return _Tracing(catalog, accounts, root).trace()
 
 
 def _pick(catalog: Catalog, slots: list[Slot], digest: str | None, what: str) -> Version:
@@ -176,7 +182,8 @@ def _id(version: Version) -> str:
 
 
 def _teacher(version: Version) -> str | None:
-    return observed.events.session if (observed := version.provenance.observed) else None
+    observed = version.provenance.observed
+    return observed.events.session if observed and version.provenance.writer != "diagnosis" else None
 
 
 def _ever_in(holdings: Holdings, slot: Slot) -> list[Version]:

@@ -56,10 +56,11 @@ class Witness:
     def see(self, seq: int, event: e.Event) -> None:
         match event:
             case e.ContextFrozen():
-                self.shown.update(event.skills, event.memory)
+                self.shown.update(event.skills, event.memory, event.guidance)
                 self._take_in(seq, event.memory)
             case e.ModelCall():
                 self._models.add(event.model)
+                self._take_in(seq, filter(None, [event.guidance]))
             case e.SandboxAttached():
                 self._images.add(event.image)
             case e.FileUploaded():

@@ -14,6 +14,7 @@ from controller.agent.loop import Loop, Role
 from controller.agent.prompt import read_prompt
 from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Tool, Toolbox
 from controller.curator import Consolidation
+from controller.diagnosis import Diagnoses, Drafter
 from controller.errors import Unverified
 from controller.learning.review import Reviews
 from controller.learning.tools import REVIEW_TOOLS
@@ -58,6 +59,10 @@ class Worker:
         self._trials = Conductor(
             service.database, service.jobs, service.library, service.fleet, settings.trials
         )
+        self._diagnoses = Diagnoses(service.database, service.library, service.sharing, settings)
+        self._drafter = Drafter(
+            service.database, self._resources, service.intake, service.trials, self._agent.toolbox.schemas
+        )
 
     def start(self) -> None:
         self._every(0, self._queue.take_job)
@@ -71,6 +76,9 @@ class Worker:
         self._every(0.25, self._trials.tend)
         self._every(2, self._resources.search.catch_up)
         self._every(30, self._workspaces.remove_abandoned)
+        self._every(1, self._drafter.tend)
+        if self._settings.diagnosis.every_days:
+            self._every(3600, self._diagnoses.start_due)
         self._every(3600, self._curator.tend)
         if self._settings.curator.consolidate:
             merges = Consolidation(self._curator, self._resources.offers, self._resources.budgets)

@@ -12,6 +12,8 @@ class ContextFrozen(Frozen):
     skills: tuple[str, ...]
     unlisted_skills: int
     memory: tuple[str, ...]
+    guidance: tuple[str, ...] = ()
+    """Every model's. A request carries only that of the model which it is sent to."""
 
 
 class WorkspaceNotes(Frozen):

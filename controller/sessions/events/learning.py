@@ -24,7 +24,7 @@ class Observed(Frozen, extra="forbid", frozen=True):
     images: tuple[str, ...]
     yolo: bool
     context: tuple[str, ...]
-    """Digests of the revisions that were loaded or written, and of the memory that was in the prompt."""
+    """Digests of the revisions that were loaded or written, and of the prompt's memory and guidance."""
     outside: tuple[str, ...]
     """Outside content that the session took in, as `kind:seq` of the event that records it."""
     untrusted: bool = False

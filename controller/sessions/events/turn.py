@@ -34,6 +34,8 @@ class ModelCall(Frozen):
     purpose: Literal["step", "summary", "abandoned"] = "step"
     """The usage of a call that an interrupt cut short is an estimate."""
     request_bytes: int = 0
+    guidance: str | None = None
+    """The digest of the guidance that the request carried."""
 
 
 class AssistantMessage(Frozen):
