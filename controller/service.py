@@ -73,7 +73,9 @@ class Service:
         self.search = Search(self.database)
         self.curator = Curator(self.database, self.accounts, self.library, self.gate, settings.curator)
         self.schedules = Schedules(self.database, self.jobs, self.library)
-        self.recall = Recall(self.library, self.sharing, self.accounts, self.schedules.pause_those_naming)
+        self.recall = Recall(
+            self.library, self.sharing, approvals, self.accounts, self.schedules.pause_those_naming
+        )
         self.importer = Importer(
             self.database,
             self.library,

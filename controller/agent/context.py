@@ -1,6 +1,5 @@
 """What a conversation takes in besides messages: the workspace's notes, and skills that were asked for."""
 
-import codecs
 from contextlib import suppress
 
 from controller.accounts import Actor
@@ -10,6 +9,7 @@ from controller.errors import HermeticError
 from controller.library.catalog import SKILL_FILE
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
+from controller.text import is_utf16
 
 NOTES_FILE = "AGENTS.md"
 MAX_NOTES_BYTES = 16_000
@@ -19,7 +19,7 @@ def read_workspace_notes(resources: Resources, lease: Lease) -> e.WorkspaceNotes
     limit = min(MAX_NOTES_BYTES, resources.max_result_chars(lease.state.model))
     with suppress(HermeticError), resources.fleet.use(lease.session_id, lease.stop) as sandbox:
         data = b"".join(sandbox.read_file(NOTES_FILE, length=limit + 1))
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        wide = is_utf16(data)
         if text := data[:limit].decode("utf-16" if wide else "utf-8-sig", "replace").strip():
             return e.WorkspaceNotes(path=NOTES_FILE, text=text, truncated=len(data) > limit)
     return None

@@ -97,7 +97,6 @@ def compromised(
 
 @contextmanager
 def _custody() -> Iterator["Custody"]:
-    from controller.accounts import Accounts
     from controller.database import Database
     from controller.installation import open_keys
     from controller.library.custody import Custody
@@ -115,4 +114,4 @@ def _custody() -> Iterator["Custody"]:
         database.migrate()
         keyring = open_keys(database, settings.home / "keys", ALL_PURPOSES)
         ledger = Ledger(database, keyring, settings.home / "ledger-head")
-        yield Custody(ledger, Sharing(settings.skills), Accounts(database))
+        yield Custody(database, ledger, Sharing(settings.skills))

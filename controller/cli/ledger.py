@@ -101,6 +101,7 @@ def _check(bundle: IO[bytes], root: "Root | None") -> str:
         raise Invalid("No root is known for this bundle. Get keys/root.json from its operator, for --root.")
     seen = known.head(root)
     size = sum(1 for _ in verified_records(checkpoint, envelopes, root, seen))
+    known.keep_root(root)
     known.keep_head(checkpoint)
     verdict = f"The ledger of {root.origin} verifies. Records: {size}."
     if seen:

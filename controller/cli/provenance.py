@@ -3,7 +3,12 @@
 from controller.cli.output import say, say_fields, when
 from controller.client import Json
 
-WRITERS = {"agent": "the agent of {}", "review": "a background review for {}", "owner": "{}"}
+WRITERS = {
+    "diagnosis": "a diagnosis",
+    "agent": "the agent of {}",
+    "review": "a background review for {}",
+    "owner": "{}",
+}
 
 
 def say_provenance(provenance: Json) -> None:

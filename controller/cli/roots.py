@@ -32,6 +32,10 @@ def root_of_service(client: Client, given: Path | None) -> "Root":
     offered = parse_root(json.dumps(client.get("/ledger/root")).encode(), "The service's root")
     known = Known(find_home(), offered.installation)
     if root := known.root():
+        if root != offered:
+            note(
+                "The service's root has changed. If the operator did that, pass theirs with --root.", "yellow"
+            )
         return root
     known.keep_root(offered)
     note(

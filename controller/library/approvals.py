@@ -6,6 +6,7 @@ from controller.accounts import Actor
 from controller.accounts.users import reviewers
 from controller.errors import Conflict, Forbidden, Unverified
 from controller.library import records as r
+from controller.library.bans import refuse_revoked
 from controller.library.catalog import Catalog
 from controller.library.checks import find_hazards
 from controller.library.holdings import Proposal, counts
@@ -68,6 +69,8 @@ class Approvals:
         actor, slot, digest = catalog.actor, proposal.shared.slot, proposal.shared.digest
         if consent.digest != digest:
             raise Conflict("That is not this proposal's digest. Look at the proposal again.")
+        if digest not in draft.holdings.reinstated:
+            refuse_revoked(catalog, slot.kind, catalog.revision(digest))
         standing = self.standing(catalog, proposal)
         approvers = {*standing.approved_by, actor.name}
         if actor.name not in standing.may_approve + standing.approved_by:

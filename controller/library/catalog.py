@@ -99,9 +99,12 @@ class Catalog:
             return version, get_revision(self.connection, version.digest)
         own, team = self.holdings.current(self.private_slot(name)), self.holdings.history(team_slot(name))
         for version in [*filter(None, [own]), *team[-1:]]:
-            if version.digest in self.holdings.revoked:
+            if self.holdings.is_banned(version.digest):
                 raise NotFound(f"The skill {name} was revoked by an admin. Do not use it.")
-            if (version.slot.scope, version.digest) in self.holdings.doubted:
+            if (
+                version.digest in self.holdings.revoked
+                or (version.slot.scope, version.digest) in self.holdings.doubted
+            ):
                 raise NotFound(f"The skill {name} is withheld until it is approved again.")
             if not self.holdings.is_active(version.slot.scope, version.digest):
                 raise NotFound(f"The skill {name} is in quarantine: it was learned from a revoked skill.")

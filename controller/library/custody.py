@@ -1,14 +1,19 @@
 """What the operator does with keys. It needs the keys folder, so no admin can do it through the API."""
 
+from contextlib import suppress
+
 from pydantic import BaseModel
+from sqlalchemy import func, select
 
 from controller.accounts import OPERATOR, Accounts, audit
 from controller.accounts.users import reviewers
-from controller.errors import Conflict, Invalid, NotFound
+from controller.database import Database
+from controller.errors import Conflict, Invalid, NotFound, Unverified
 from controller.library.catalog import Library
 from controller.library.ledger import Ledger
 from controller.library.records import TEAM
 from controller.library.sharing import Sharing
+from controller.library.tables import records
 from controller.signing.approvals import fingerprint, read_ssh_key
 from controller.signing.keys import PublicKey, Purpose, ReviewerKey, Root, change_root, rotate_key
 
@@ -24,11 +29,12 @@ class Doubted(BaseModel):
 
 
 class Custody:
-    def __init__(self, ledger: Ledger, sharing: Sharing, accounts: Accounts) -> None:
+    def __init__(self, database: Database, ledger: Ledger, sharing: Sharing) -> None:
+        self._database = database
         self._ledger = ledger
         self._library = Library(ledger)
         self._sharing = sharing
-        self._accounts = accounts
+        self._accounts = Accounts(database)
         self._folder = ledger.keyring.folder
 
     @property
@@ -36,11 +42,12 @@ class Custody:
         return self._ledger.root
 
     def rotate(self, purpose: Purpose) -> str:
-        with self._ledger.writing() as draft:
+        with self._database.write(lock="ledger") as connection:
             key = rotate_key(self._folder, purpose)
-            audit.record(draft.connection, OPERATOR, "key.rotate", key.id, purpose=purpose)
-        with self._ledger.writing() as draft:
-            draft.sign_head_again()
+            audit.record(connection, OPERATOR, "key.rotate", key.id, purpose=purpose)
+        if purpose == "log":
+            with self._ledger.writing() as draft:
+                draft.sign_head_again()
         return key.id
 
     def add_reviewer(self, name: str, text: str) -> str:
@@ -63,13 +70,13 @@ class Custody:
     def declare_compromised(self, key_name: str, since: int) -> list[Doubted]:
         """Replace the key if it is in use, and put all that rested on it before the reviewers again."""
         key = self._find(key_name)
-        with self._ledger.writing() as draft:
-            size = draft.size
         if isinstance(key, PublicKey) and key == self.root.listed(key.purpose)[-1]:
             self.rotate(key.purpose)
-        # Never past the end, or the thief could go on signing until then.
-        earlier = size if key.compromised_from is None else key.compromised_from
-        self._mark(key, "key.compromised", compromised_from=min(since, earlier))
+        if key.compromised_from is None or since < key.compromised_from:
+            # Counted without verifying: the thief may have damaged the ledger, and must be shut out anyway.
+            with self._database.read() as connection:
+                size = connection.execute(select(func.count()).select_from(records)).scalar_one()
+            self._mark(key, "key.compromised", compromised_from=min(since, size), declared_at=size)
         return self._propose_doubted()
 
     def _propose_doubted(self) -> list[Doubted]:
@@ -85,7 +92,10 @@ class Custody:
                     item.name, item.owner = "(private)", self._accounts.name(scope)
                 elif version.proposal:
                     author = self._accounts.actor(version.written.actor)
-                    item.proposal = self._sharing.propose_again(catalog, draft, author, digest, WHY).id
+                    with suppress(
+                        Unverified
+                    ):  # damaged content stays withheld, and is listed with no proposal
+                        item.proposal = self._sharing.propose_again(catalog, draft, author, digest, WHY).id
                 found.append(item)
         return found
 
@@ -105,9 +115,9 @@ class Custody:
                 for field in ("keys", "reviewers")
             }
 
-        with self._ledger.writing() as draft:
+        with self._database.write(lock="ledger") as connection:
             change_root(self._folder, marked)
-            audit.record(draft.connection, OPERATOR, action, _name_of(key), **marks)
+            audit.record(connection, OPERATOR, action, _name_of(key), **marks)
 
 
 def named_keys(root: Root) -> dict[str, PublicKey | ReviewerKey]:

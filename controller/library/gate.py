@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
+from controller.library.bans import refuse_revoked
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, Library, team_slot
 from controller.library.evals import hidden_files, visible
-from controller.library.intake import Author, Intake, Written, refuse_revoked
+from controller.library.intake import Author, Intake, Written
 from controller.library.records import Remove
 from controller.library.revision import File, Revision
 from controller.library.skill_format import check_name, check_skill, decode_skill, read_skill
@@ -48,7 +49,7 @@ class Gate:
         held = self._intake.check(author, revision)
         with self._library.writing(author.actor) as (catalog, draft):
             slot, holdings = catalog.private_slot(name), draft.holdings
-            refuse_revoked(catalog, revision)
+            refuse_revoked(catalog, "skill", revision)
             present = catalog.find(name)
             for version in filter(None, [holdings.held(slot), present, holdings.archived(slot)]):
                 if get_revision(draft.connection, version.digest).reads_as(revision):

@@ -71,9 +71,11 @@ class Holdings:
         """By digest: the same bytes are refused in every scope."""
         self.quarantined: set[tuple[str, str]] = set()
         """Pairs of scope and digest."""
-        self.doubted: set[tuple[str, str]] = set()
-        """Likewise: what rests on a compromised key, or was reinstated, and awaits a new approval."""
+        self.doubted: dict[tuple[str, str], int] = {}
+        """Likewise for what rests on a compromised key, each with the first record that may clear it."""
         self.doubted_records: set[int] = set()
+        self.reinstated: set[str] = set()
+        """Revoked still, but allowed through the gate once more."""
         self.erased: set[str] = set()
         self.trials: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
         """By digest and base, so that sharing the same bytes anew sheds no bad result."""
@@ -120,10 +122,16 @@ class Holdings:
         return self._history.get(slot, [])
 
     def is_active(self, scope: str, digest: str) -> bool:
-        return not (self._is_barred(scope, digest) or (scope, digest) in self.doubted)
+        pair = scope, digest
+        return not (
+            digest in self.revoked
+            or digest in self.erased
+            or pair in self.quarantined
+            or pair in self.doubted
+        )
 
-    def _is_barred(self, scope: str, digest: str) -> bool:
-        return digest in self.revoked or digest in self.erased or (scope, digest) in self.quarantined
+    def is_banned(self, digest: str) -> bool:
+        return digest in self.revoked and digest not in self.reinstated
 
     def served(self, user: str, digest: str) -> Version | None:
         """The version under which a user may have these bytes. A session keeps one that was superseded."""
@@ -137,8 +145,9 @@ class Holdings:
             return "revoked"
         if proposal.outcome:
             return proposal.outcome
-        source = proposal.source.slot.scope, proposal.source.digest
-        if self._is_barred(*source) or (source in self.doubted and not proposal.again):
+        scope, digest = proposal.source.slot.scope, proposal.source.digest
+        # One that is back before the reviewers is there because it is withheld.
+        if self.is_banned(digest) if proposal.again else not self.is_active(scope, digest):
             return "withdrawn"
         return "conflict" if self.is_stale(proposal) else "pending"
 
@@ -149,8 +158,18 @@ class Holdings:
             version = Version(slot, source.written, source.provenance, proposal.id)
             view._current = defaultdict(dict, {TEAM: self._current[TEAM] | {slot: version}})
             view._versions = ChainMap({(TEAM, source.digest): version}, self._versions)
-            view.doubted = self.doubted - {(TEAM, source.digest)}
+            view.doubted = {pair: at for pair, at in self.doubted.items() if pair != (TEAM, source.digest)}
+            view.quarantined = self.quarantined - {(TEAM, source.digest)}
+            view.revoked = {digest: by for digest, by in self.revoked.items() if digest != source.digest}
         return view
+
+    def replaces(self, proposal: Proposal) -> str | None:
+        """The base, unless that is withheld: then all of the proposal is new to the team."""
+        return (
+            proposal.base
+            if proposal.base and not proposal.again and self.is_active(TEAM, proposal.base)
+            else None
+        )
 
     def is_stale(self, proposal: Proposal) -> bool:
         slot = proposal.shared.slot
@@ -229,7 +248,11 @@ class Holdings:
     def place(self, version: Version) -> None:
         self.drop_held(version.slot)
         scope = version.slot.scope
-        self.doubted.discard((scope, version.digest))
+        self.doubted.pop((scope, version.digest), None)
+        if scope == TEAM and version.digest in self.reinstated:
+            self.reinstated.remove(version.digest)
+            self._recalled.discard(version.digest)
+            del self.revoked[version.digest]
         self._archived[scope].pop(version.slot, None)
         self._current[scope][version.slot] = self._versions[scope, version.digest] = version
         self._history[version.slot].append(version)
@@ -249,16 +272,12 @@ class Holdings:
 
     def revoke(self, record: Record, digests: tuple[str, ...], *, cascade: bool) -> None:
         self.revoked.update(dict.fromkeys(digests, record))
+        self.reinstated.difference_update(digests)
         if self.base(record.slot) in digests:
             self.vacate(record.slot)
         if cascade:
             self._recalled.update(digests)
             self.quarantined.update((child.slot.scope, child.digest) for child in self.descendants(digests))
-
-    def reinstate(self, digest: str) -> None:
-        del self.revoked[digest]
-        self._recalled.discard(digest)
-        self.doubted.add((TEAM, digest))
 
     def _taints(self, user: str, digest: str) -> bool:
         if digest in self.revoked:

@@ -45,7 +45,8 @@ def install(library: Library, source: Source, skills: Iterable[Files], *, comple
 
 def _is_due(catalog: Catalog, source: Source, name: str, revision: Revision) -> bool:
     holdings, slot = catalog.holdings, team_slot(name)
-    if {revision.digest, *(version.digest for version in holdings.history(slot))} & holdings.revoked.keys():
+    known = {revision.digest, *(version.digest for version in holdings.history(slot))}
+    if known & holdings.revoked.keys() and revision.digest not in holdings.reinstated:
         return False
     if (current := holdings.current(slot)) is None:
         return True

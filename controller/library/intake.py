@@ -1,12 +1,12 @@
 """The one step that every private write takes: checked, stored by digest and signed, or refused."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from controller.accounts import Actor
-from controller.errors import Conflict, Forbidden, Invalid, TooLarge, Unverified
-from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog, team_slot
+from controller.errors import Conflict, Forbidden, Invalid, TooLarge
+from controller.library.bans import REVOKED, refuse_revoked
+from controller.library.catalog import SKILL_FILE, Catalog
 from controller.library.checks import find_hazards
 from controller.library.evals import is_hidden, model_written
 from controller.library.holdings import Version
@@ -19,7 +19,6 @@ from controller.library.storage import get_revision, put_revision
 from controller.sessions.events import Observed
 
 MAX_HELD = 100
-REVOKED = "An admin revoked exactly this content, so it cannot be saved again."
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,7 @@ class Intake:
         waiting = holdings.held(slot)
         if waiting and author.writer not in ("owner", "import") and not author.began(waiting):
             raise Conflict("Another change to this is held. Ask the user to accept or decline that first.")
-        if slot.kind == "skill":
-            refuse_revoked(catalog, revision)
+        refuse_revoked(catalog, slot.kind, revision)
         if held and not waiting and len(holdings.held_in(slot.scope)) >= MAX_HELD:
             raise TooLarge(f"{MAX_HELD} lessons are already waiting for the user to accept or decline them.")
         change = Write(
@@ -130,17 +128,6 @@ class Intake:
             held=change.held,
             offered=not private and self.sharing.offer_fix(catalog, draft, slot),
         )
-
-
-def refuse_revoked(catalog: Catalog, revision: Revision) -> None:
-    """Other line ends, or another category, do not make it another skill."""
-    own, holdings = revision.without(CATEGORY_FILE), catalog.holdings
-    for version in holdings.history(team_slot(read_skill(revision.files[SKILL_FILE].data).name)):
-        with suppress(Unverified):
-            if version.digest in holdings.revoked and own.reads_as(
-                get_revision(catalog.connection, version.digest).without(CATEGORY_FILE)
-            ):
-                raise Forbidden(REVOKED)
 
 
 def _has_new_drafts(catalog: Catalog, revision: Revision) -> bool:

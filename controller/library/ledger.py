@@ -46,10 +46,6 @@ class Draft:
     def root(self) -> Root:
         return self._keyring.root
 
-    @property
-    def size(self) -> int:
-        return self._verifier.head.size
-
     def append(self, actor: Actor, slot: Slot, digest: str, change: Change) -> None:
         head = self._verifier.head
         record = Record(

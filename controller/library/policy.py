@@ -1,5 +1,6 @@
 """What the operator's rules require of one proposal. It does no I/O."""
 
+import re
 from collections.abc import Iterator
 from typing import Literal
 
@@ -67,7 +68,7 @@ def _has_scripts(revision: Revision) -> bool:
         file.executable
         or file.data.startswith(b"#!")
         or path.startswith("scripts/")
-        or not (path.lower().endswith(DOCUMENTS) or path.startswith("LICENSE"))
+        or not (path.lower().endswith(DOCUMENTS) or re.fullmatch(r"LICEN[CS]E[\w-]*", path))
         for path, file in revision.files.items()
         if not is_hidden(path)  # it never reaches a user's sandbox
     )

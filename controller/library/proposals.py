@@ -9,8 +9,10 @@ from controller.database import Page, Paging
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library import records as r
 from controller.library.approvals import Approvals, Consent, Standing
+from controller.library.bans import refuse_revoked
 from controller.library.catalog import Catalog, Library
 from controller.library.checks import Finding
+from controller.library.evals import runnable_cases
 from controller.library.holdings import Proposal, ProposalState, Version
 from controller.library.memory import with_id
 from controller.library.provenance import Provenance, provenance_of
@@ -83,7 +85,8 @@ class Proposals:
         with self._library.reading(actor) as catalog:
             if not catalog.find(name, "private") and catalog.find(name, "team"):
                 raise Conflict(f"The team already has {name}, and you have no version of your own.")
-            version, _ = catalog.open(name, "private")
+            version, revision = catalog.open(name, "private")
+        runnable_cases(revision)
         return self._share(actor, version, note, events)
 
     def share_memory(self, actor: Actor, entry_id: str, note: str, events: list[int]) -> Summary:
@@ -102,6 +105,7 @@ class Proposals:
                 raise Conflict("It has just changed. Look at it, then share it again.")
             if (theirs := catalog.active(destination(catalog, version))) and theirs.digest == version.digest:
                 raise Conflict("The team already has this version.")
+            refuse_revoked(catalog, version.slot.kind, catalog.revision(version.digest))
             return self._summary(catalog, self._sharing.propose(catalog, draft, version, evidence))
 
     def page(self, actor: Actor, state: ProposalState | None, paging: Paging) -> Page[Summary]:
@@ -119,7 +123,7 @@ class Proposals:
         with self._library.reading(actor) as catalog:
             proposal, connection = find_proposal(catalog, proposal_id), catalog.connection
             summary = self._summary(catalog, proposal)
-            base = None if proposal.again else proposal.base
+            base = catalog.holdings.replaces(proposal)
             old = get_revision(connection, base) if base else Revision({})
             # What was taken back is private again.
             gone = proposal.outcome == "withdrawn" or proposal.shared.digest in catalog.holdings.erased

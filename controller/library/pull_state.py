@@ -5,6 +5,7 @@ import json
 
 from controller.errors import UserError
 from controller.library.current import Digest, Name
+from controller.library.evals import is_hidden
 from controller.library.records import Strict
 from controller.library.revision import File, Revision
 
@@ -54,4 +55,4 @@ def digest_of(manifest: Manifest) -> str:
 
 
 def written(manifest: Manifest) -> Manifest:
-    return {path: file for path, file in manifest.items() if path != ".category" and path[:6] != "evals/"}
+    return {path: file for path, file in manifest.items() if path != ".category" and not is_hidden(path)}

@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
-from controller.errors import Conflict, NotFound, Unverified
+from controller.errors import Conflict, Forbidden, NotFound, Unverified
+from controller.library.approvals import Approvals
 from controller.library.catalog import Catalog, Library, MemoryEntry, Skill
 from controller.library.holdings import Version
 from controller.library.ledger import Draft
@@ -34,11 +35,17 @@ class Reinstated(BaseModel):
 
 class Recall:
     def __init__(
-        self, library: Library, sharing: Sharing, accounts: Accounts, on_gone: Callable[[str], object]
+        self,
+        library: Library,
+        sharing: Sharing,
+        approvals: Approvals,
+        accounts: Accounts,
+        on_gone: Callable[[str], object],
     ) -> None:
         """`on_gone` is told the name of each skill that the team loses."""
         self._library = library
         self._sharing = sharing
+        self._approvals = approvals
         self._accounts = accounts
         self._on_gone = on_gone
 
@@ -76,7 +83,7 @@ class Recall:
             return reach
 
     def reinstate(self, actor: Actor, slot: Slot, reason: str, digest: str | None = None) -> Reinstated:
-        """Lift the ban on one version, by default the last. It returns only through the gate."""
+        """Let one version, by default the last, through the gate again. Until it passes, it stays revoked."""
         with self._library.writing(actor) as (catalog, draft):
             if not (revoked := [d for d in _versions(catalog, slot, digest) if d in draft.holdings.revoked]):
                 raise Conflict(f"That {slot.kind} is not revoked.")
@@ -118,8 +125,24 @@ class Recall:
         with self._library.writing(actor) as (catalog, draft):
             if not (versions := [version for version in _releasable(catalog) if version.digest == digest]):
                 raise NotFound("Nothing of yours with that digest is in quarantine.")
-            for version in versions:
-                draft.append(actor, version.slot, digest, Release())
+            reopened = [self._release(catalog, draft, version) for version in versions]
+        if proposal := next(filter(None, reopened), None):
+            raise Conflict(f"The policy wants it approved again. See `hermetic proposals show {proposal}`.")
+
+    def _release(self, catalog: Catalog, draft: Draft, version: Version) -> str | None:
+        """The team's takes what its promotion would. If that is over one reviewer, it is proposed again."""
+        if version.proposal:
+            needs = self._approvals.standing(catalog, draft.holdings.proposals[version.proposal])
+            if needs.people > 1 or needs.ssh:
+                author, why = (
+                    self._accounts.actor(version.written.actor),
+                    f"{catalog.actor.name} would release it.",
+                )
+                return self._sharing.propose_again(catalog, draft, author, version.digest, why).id
+            if catalog.actor.name not in needs.approved_by + needs.may_approve:
+                raise Forbidden("You cannot release what you wrote for the team. Ask another reviewer.")
+        draft.append(catalog.actor, version.slot, version.digest, Release())
+        return None
 
     def _name(self, catalog: Catalog, version: Version) -> str:
         if version.slot.kind != "skill":

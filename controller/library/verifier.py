@@ -11,7 +11,7 @@
    An approval is not the author's, unless it says `sole_reviewer`. One that says `ssh` carries a signature by
    a key that the root lists for that reviewer.
 6. A promotion needs the approvals that it claims, a base that is still current, and content that is not
-   revoked.
+   revoked, or was reinstated. Only then does a reinstatement lift the revocation.
 7. A revocation names only versions that the team's slot has held, and only those can be reinstated.
 8. An install or uninstall displaces nothing that the team has promoted.
 
@@ -61,11 +61,13 @@ class Verifier:
             place = (self._root.origin, self._tree.size, self._tree.root.hex())
             _require((record.origin, record.index, record.prior) == place, "it was signed for another place")
             personal = self._personal_key(record)
+            was_revoked = record.digest in self.holdings.revoked
             self._apply(record)
         except Unverified as error:
             raise Unverified(f"Ledger record {self._tree.size} is refused: {error}.") from None
-        if any(listed and listed.is_doubted_at(record.index) for listed in (key, personal)):
-            self._doubt(record)
+        for listed in filter(None, (key, personal)):
+            if listed.is_doubted_at(record.index):
+                self._doubt(record, listed.declared_at or 0, was_revoked)
         self._tree, self._newest[purpose] = self._tree.add(envelope), rank
         return record
 
@@ -76,14 +78,13 @@ class Verifier:
         theirs = (key for key in self._root.reviewers if key.user == record.actor)
         return open_approval(text, change.signature or "", theirs)
 
-    def _doubt(self, record: r.Record) -> None:
-        holdings, scope = self.holdings, record.slot.scope
+    def _doubt(self, record: r.Record, until: int, was_revoked: bool) -> None:
+        holdings, digest = self.holdings, record.digest
         holdings.doubted_records.add(record.index)
         match record.change:
             case r.Write(held=()) | r.Accept() | r.Install() | r.Promote() | r.Release():
-                holdings.doubted.add((scope, record.digest))
-            case r.Reinstate():
-                holdings.doubted.update((holder, record.digest) for holder in holdings.holders(record.digest))
+                scopes = holdings.holders(digest) if was_revoked else [record.slot.scope]
+                holdings.doubted |= {(scope, digest): until for scope in scopes}
 
     def _apply(self, record: r.Record) -> None:
         holdings, slot = self.holdings, record.slot
@@ -123,6 +124,8 @@ class Verifier:
             case r.Reject():
                 proposal = self._undecided(record, change.proposal)
                 proposal.decisions.append(record)
+                if proposal.again:
+                    holdings.reinstated.discard(record.digest)
                 proposal.outcome = "withdrawn" if record.actor == proposal.shared.actor else "rejected"
             case r.Revoke():
                 known = {version.digest for version in holdings.history(slot)}
@@ -132,12 +135,14 @@ class Verifier:
             case r.Reinstate():
                 known = {version.digest for version in holdings.history(slot) if slot.scope == r.TEAM}
                 _require(record.digest in known & holdings.revoked.keys(), "the team has not revoked that")
-                holdings.reinstate(record.digest)
+                holdings.reinstated.add(record.digest)
             case r.Release():
                 _require(slot.scope in (record.actor, r.TEAM), "it releases another user's revision")
                 holdings.quarantined.discard((slot.scope, record.digest))
-                if slot.scope != r.TEAM:
-                    holdings.doubted.discard((slot.scope, record.digest))
+                if slot.scope != r.TEAM and record.index >= holdings.doubted.get(
+                    (slot.scope, record.digest), 0
+                ):
+                    holdings.doubted.pop((slot.scope, record.digest), None)
 
     def _share(self, record: r.Record, change: r.Share) -> None:
         source = self.holdings.written_by(record.actor, record.digest)
@@ -160,7 +165,7 @@ class Verifier:
         base = change.base if isinstance(change, r.Install) else record.digest
         _require(self.holdings.base(slot) == base, "its base is not what the slot holds")
         if isinstance(change, r.Install):
-            _require(record.digest not in self.holdings.revoked, "its content was revoked")
+            _require(not self.holdings.is_banned(record.digest), "its content was revoked")
             self.holdings.place(Version(slot, record, change))
         else:
             self.holdings.vacate(slot)
@@ -172,9 +177,12 @@ class Verifier:
         proposal.outcome = "promoted"
         self.holdings.place(Version(record.slot, source.written, source.provenance, proposal.id))
         sound = proposal.approvers(change.people, change.ssh, self.holdings.doubted_records)
-        inherits = (source.slot.scope, source.digest) in self.holdings.doubted and not proposal.again
-        if inherits or len(sound) < change.people:
-            self.holdings.doubted.add((r.TEAM, source.digest))
+        until = self.holdings.doubted.get((source.slot.scope, source.digest))
+        knowingly = until is None or (proposal.again and proposal.shared.index >= until)
+        if not knowingly or len(sound) < change.people:
+            self.holdings.doubted[r.TEAM, source.digest] = 0
+        if proposal.again:
+            self.holdings.quarantined.discard((r.TEAM, source.digest))
         # The author's copy would otherwise hide every later version of the team's from them.
         for author in proposal.authors:
             own = self.holdings.written_by(author, source.digest)
@@ -193,7 +201,7 @@ class Verifier:
         proposal = self._undecided(record, change.proposal)
         _require(change.base == proposal.base, "it is about another base")
         _require(not self.holdings.is_stale(proposal), "its base is stale")
-        _require(record.digest not in self.holdings.revoked, "its content was revoked")
+        _require(not self.holdings.is_banned(record.digest), "its content was revoked")
         return proposal
 
 

@@ -24,6 +24,8 @@ class Listed(BaseModel):
 
     compromised_from: int | None = None
     """The first ledger record on which its signature proves nothing."""
+    declared_at: int | None = None
+    """How many records there were when that became known. No earlier one can have taken it into account."""
 
     def is_doubted_at(self, index: int) -> bool:
         return self.compromised_from is not None and index >= self.compromised_from

@@ -112,3 +112,35 @@ def test_a_compromised_log_key_costs_no_approval(team, ana, operator):
     assert json.loads(operator(team, "compromised", "log", "--json").stdout) == []
     assert team.admin.ok("POST", "/ledger/verify")["refused"] is None
     assert ana.skills() == {("deploy", "team")}
+
+
+def test_an_earlier_reinstatement_does_not_clear_a_later_doubt(team, ana, operator):
+    team.promote(ana, "deploy")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="Wrong.")
+    team.admin.ok("POST", "/skills/deploy/reinstate", reason="Right.")
+    team.admin.approve(team.admin.items("/proposals", state="pending")[0])
+    assert "deploy" in operator(team, "compromised", "provenance").stdout
+    assert ana.skills() == set()
+
+
+def test_text_that_was_not_approved_again_is_shown_whole_in_the_next_proposal(team, ana, operator):
+    team.promote(ana, "deploy", "Forged.")
+    [listed] = json.loads(operator(team, "compromised", "promotion", "--json").stdout)
+    team.admin.ok("POST", f"/proposals/{listed['proposal']}/reject", reason="Forged.")
+    ana.do(create_skill("deploy", "Forged.\nMore."))
+    assert "+Forged." in team.admin.ok("GET", f"/proposals/{ana.share('deploy')['id']}")["diff"]
+
+
+def test_damage_does_not_stop_a_compromise_from_being_declared(team, ana, operator):
+    digests = [team.promote(ana, name)["digest"] for name in ("damaged", "sound")]
+    with team.service.database.write() as connection:
+        connection.exec_driver_sql("UPDATE revision_files SET data = x'00' WHERE revision = ?", (digests[0],))
+    listed = json.loads(operator(team, "compromised", "promotion", "--json").stdout)
+    assert {(item["name"], bool(item["proposal"])) for item in listed} == {
+        ("damaged", False),
+        ("sound", True),
+    }
+    with team.service.database.write() as connection:
+        connection.exec_driver_sql("INSERT INTO ledger SELECT count(*), x'00', x'00' FROM ledger")
+    assert "is refused" in operator(team, "compromised", "provenance").stderr
+    assert operator(team, "list").stdout.count("compromised from record 0") == 2

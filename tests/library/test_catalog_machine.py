@@ -40,7 +40,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
     )
     # Another process, which knows only what it can verify.
     elsewhere = Library(Ledger(service.database, load_keys(team.home / "keys", []), team.home / "other-head"))
-    custody = Custody(service.ledger, service.sharing, service.accounts)
+    custody = Custody(service.database, service.ledger, service.sharing)
     ever = {"promoted": 0, "revoked": 0, "reinstated": 0, "rotated": 0}
 
     class People(RuleBasedStateMachine):
@@ -48,7 +48,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             super().__init__()
             self.name = f"skill-{new_id()}"
             self.proposals, self.approved, self.revoked, self.written = [], [], set(), [set(), set()]
-            self.approved_before = set()
+            self.rotated = None
             self.write(0, "One.")
             self.share(0)
 
@@ -72,6 +72,8 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             with suppress(UserError):
                 service.proposals.approve(admin, proposal.id, Consent(digest=proposal.digest))
                 self.approved.append(proposal.digest)
+                if proposal.again:
+                    self.revoked.discard(proposal.digest)
                 ever["promoted"] += 1
 
         @rule(index=INDEX)
@@ -84,9 +86,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             digest = None if index is None else pick(self.proposals, index).digest
             with suppress(UserError):
                 service.recall.revoke(admin, team_slot(self.name), "No.", cascade=cascade, digest=digest)
-                self.revoked.update(
-                    [digest] if digest else [*filter(None, self.approved), *self.approved_before]
-                )
+                self.revoked.update([digest] if digest else self.approved)
                 ever["revoked"] += 1
 
         @rule()
@@ -94,16 +94,13 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             with suppress(UserError):
                 back = service.recall.reinstate(admin, team_slot(self.name), "Sorry.")
                 self.proposals.append(service.proposals.get(admin, back.proposal))
-                self.revoked.remove(back.digest)
-                self.approved_before.add(back.digest)
-                self.approved = [None if digest == back.digest else digest for digest in self.approved]
                 ever["reinstated"] += 1
 
         # Each makes every process weigh the whole ledger again, so they are spread out.
-        @precondition(lambda _: ever["rotated"] <= ever["promoted"] // 3)
+        @precondition(lambda self: self.approved and not self.rotated)
         @rule(purpose=st.sampled_from(ALL_PURPOSES))
         def rotate(self, purpose):
-            custody.rotate(purpose)
+            self.rotated = custody.rotate(purpose)
             ever["rotated"] += 1
 
         @rule(who=WHO, index=INDEX)
@@ -129,10 +126,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
                     private, shared = (catalog.find(self.name, scope) for scope in ("private", "team"))
                     assert catalog.withheld(self.revoked) == self.revoked
                 assert not shared or shared.digest in set(self.approved[-1:]) - self.revoked
-                assert (
-                    not private
-                    or private.digest in {*own, *self.approved, *self.approved_before} - self.revoked
-                )
+                assert not private or private.digest in {*own, *self.approved} - self.revoked
 
     seeded = settings(derandomize=True, deadline=None, max_examples=30, stateful_step_count=25, database=None)
     run_state_machine_as_test(People, settings=seeded)

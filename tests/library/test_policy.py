@@ -1,7 +1,6 @@
 """Who must approve what."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
 
@@ -11,7 +10,7 @@ from controller.library.approvals import Approvals, Consent
 from controller.library.catalog import Library
 from controller.library.ledger import Ledger
 from controller.library.proposals import Proposals
-from tests.support.team import create_skill
+from tests.support.team import approve_signed_on, create_skill
 
 TWO_FOR_RISKS = {
     "gate__rules__risky__people": 2,
@@ -19,19 +18,12 @@ TWO_FOR_RISKS = {
 }
 
 
-def add_script(name):
-    return call(
-        "skill_manage", action="write_file", name=name, file_path="scripts/go.sh", file_content="make"
-    )
+def add_script(name, path="scripts/go.sh"):
+    return call("skill_manage", action="write_file", name=name, file_path=path, file_content="make")
 
 
 def standing(team, proposal):
     return team.admin.ok("GET", f"/proposals/{proposal['id']}")["standing"]
-
-
-def approve_signed_on(team, person, proposal):
-    actor = replace(team.service.accounts.authenticate(person.token), signed_on=True)
-    return team.service.proposals.approve(actor, proposal["id"], Consent(digest=proposal["digest"])).state
 
 
 def test_a_rule_covers_only_its_risks(serve):
@@ -109,3 +101,9 @@ def test_racing_promotions_leave_one_winner(any_team):
     with ThreadPoolExecutor(4) as pool:
         assert sorted(pool.map(approve, proposals)) == ["conflict"] * 3 + ["promoted"]
     assert team.admin.ok("POST", "/ledger/verify")["refused"] is None
+
+
+@pytest.mark.parametrize("path", ["LICENSE.py", "LICENSES/run.sh", "Makefile", "notes.md.py"])
+def test_a_script_is_one_whatever_it_is_called(team, ana, path):
+    ana.do(create_skill("deploy"), add_script("deploy", path))
+    assert standing(team, ana.share("deploy"))["risks"] == ["scripts"]

@@ -231,6 +231,9 @@ def test_a_release_does_not_clear_the_teams_doubt(forge):
 
 def test_a_reinstatement_forged_with_a_stolen_key_serves_nobody(forge):
     forge.play([*STORY, ("root", TEAM, REVOKE), ("root", TEAM, r.Reinstate(reason="r"))])
+    again = [step.model_copy(update={"proposal": "q"}) for step in (SHARE, APPROVE, PROMOTE)]
+    forge.play(zip(("ana", "rita", "rita"), [TEAM] * 3, again, strict=True))
+    assert forge.verifier.holdings.served("ana", GOOD)
     assert not forge.compromise("keys", 2, since=5).verifier.holdings.served("ana", GOOD)
 
 

@@ -3,11 +3,13 @@
 import itertools
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 
 import httpx2
 import pytest
 
 from controller.demo.scripted import ScriptedModel, call, say
+from controller.library.approvals import Consent
 from controller.server import Server
 from controller.settings import load_settings
 from tests.support.sandboxes import remove_sandboxes
@@ -34,6 +36,11 @@ def create_skill(name, body="Run make.", **header):
 
 def sh(command, **arguments):
     return call("terminal", command=command, **arguments)
+
+
+def approve_signed_on(team, person, proposal):
+    actor = replace(team.service.accounts.authenticate(person.token), signed_on=True)
+    return team.service.proposals.approve(actor, proposal["id"], Consent(digest=proposal["digest"])).state
 
 
 class Plans:
@@ -86,6 +93,9 @@ class Person(httpx2.Client):
 
     def session(self, **body):
         return Chat(self, self.ok("POST", "/sessions", **body)["id"])
+
+    def chat(self, session_id):
+        return Chat(self, session_id)
 
     def do(self, *steps):
         """Take the steps in a new session, and return their results."""
