@@ -3,6 +3,7 @@ import os
 import pytest
 
 pytest_plugins = [
+    "tests.support.browser",
     "tests.support.cli",
     "tests.support.sandboxes",
     "tests.support.skips",

@@ -12,6 +12,7 @@ from controller.api import (
     audit,
     cases,
     checkpoints,
+    completions,
     curator,
     current,
     events,
@@ -27,12 +28,14 @@ from controller.api import (
     lineage,
     memory,
     models,
+    notifications,
     oversight,
     proposals,
     schedules,
     search,
     secrets,
     sessions,
+    tokens,
     transfers,
     trials,
     users,
@@ -60,6 +63,8 @@ def create_app(service: Service) -> FastAPI:
     answer_with_problems(app)
     for routes in (
         users,
+        tokens,
+        notifications,
         sessions,
         events,
         transfers,
@@ -89,6 +94,7 @@ def create_app(service: Service) -> FastAPI:
         imports,
     ):
         app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
+    app.include_router(completions.router)
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:

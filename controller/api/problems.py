@@ -56,14 +56,14 @@ def answer_with_problems(app: FastAPI) -> None:
 
 
 async def _answer(_: Request, error: Exception) -> JSONResponse:
-    status, detail = _explain(error)
+    status, detail = explain(error)
     detail = detail.encode(errors="replace").decode()
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump()
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else getattr(error, "headers", None)
     return JSONResponse(body, status, headers, media_type="application/problem+json")
 
 
-def _explain(error: Exception) -> tuple[int, str]:
+def explain(error: Exception) -> tuple[int, str]:
     match error:
         case FileError():
             return FILE_STATUS.get(error.code, 409), str(error)

@@ -28,6 +28,7 @@ from controller.cli import (
     lineage,
     login,
     memory,
+    notifications,
     oversight,
     proposals,
     pull,
@@ -39,6 +40,7 @@ from controller.cli import (
     service,
     sessions,
     skills,
+    tokens,
     users,
 )
 from controller.cli.output import note, one_line, say
@@ -73,6 +75,8 @@ app.add_typer(ledger.app)
 app.add_typer(secrets.app)
 app.add_typer(hosts.app)
 app.add_typer(users.app)
+app.add_typer(tokens.app)
+app.add_typer(notifications.app)
 app.add_typer(audit.app)
 app.add_typer(keys.app)
 app.add_typer(database.app)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import termios
 from collections.abc import Iterable, Mapping
@@ -12,36 +11,15 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from controller.client import Json
+from controller.display import one_line as one_line
+from controller.display import plain as plain
+from controller.display import revealed as revealed
 from controller.errors import OperatorError
-from controller.text import COLOURS
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-# Controls other than tab and newline, the overrides that reorder text, and lone surrogates.
-ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-# Unicode counts these as printable, yet they draw nothing.
-BLANK = re.compile(
-    r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
-)
 DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
-
-
-def plain(text: str) -> str:
-    """For reading: colours are dropped, and other controls are spelled out."""
-    return ACTIVE.sub(lambda found: _spelled(found[0]), COLOURS.sub("", text).replace("\r", ""))
-
-
-def revealed(text: str) -> str:
-    """For deciding: nothing is dropped, and every character that cannot be seen is spelled out."""
-    return "".join(
-        c if c in "\n\t" or (c.isprintable() and not BLANK.match(c)) else _spelled(c) for c in text
-    )
-
-
-def one_line(text: str, limit: int | None = None) -> str:
-    line = " ".join(text.split())
-    return f"{line[: limit - 1]}…" if limit and len(line) > limit else line
 
 
 def quoted(text: str) -> str:
@@ -117,10 +95,6 @@ def _say_rows(rows: Iterable[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for row in table:
         say("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _spelled(character: str) -> str:
-    return f"<U+{ord(character):04X}>"
 
 
 def _write(stream: TextIO, text: str, style: str | None, end: str) -> None:

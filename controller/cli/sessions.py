@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 from controller.cli.output import AsJson, quoted, say, say_fields, say_json, say_listing, when
-from controller.cli.turn_view import describe_call, describe_result, why_unfinished
+from controller.cli.turn_view import describe_result, why_unfinished
 from controller.client import Json, connect, route
+from controller.display import describe_call
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 
@@ -65,7 +66,7 @@ def describe_event(event: Json) -> str | None:
         case "assistant_message" if event["text"].strip():
             return f"Agent:\n{quoted(event['text'])}"
         case "tool_started":
-            return describe_call(event)
+            return describe_call(event["name"], event["arguments"])
         case "tool_result":
             return describe_result(event["text"])
         case "exec_requested":

@@ -1,11 +1,11 @@
 """Shows a turn as it happens: the agent's words on standard output, its work on standard error."""
 
-import json
 import sys
 from contextlib import closing
 
 from controller.cli.output import ask, note, one_line, plain, quoted, say
 from controller.client import Json, Turn
+from controller.display import describe_call
 
 RESULT_LINES = 8
 LINE_CHARS = 200
@@ -33,18 +33,6 @@ def watch(turn: Turn) -> Json:
 def why_unfinished(ended: Json) -> str:
     verb = "failed" if ended["outcome"] == "failed" else f"was {ended['outcome']}"
     return f"The turn {verb}. {ended['reason']}".strip()
-
-
-def describe_call(event: Json) -> str:
-    try:
-        arguments = dict(json.loads(event["arguments"]))
-    except (ValueError, TypeError):
-        arguments = {}
-    if event["name"] == "terminal":
-        lines = str(arguments.get("command", "")).strip().split("\n")
-        return one_line(f"$ {' ⏎ '.join(lines)}", LINE_CHARS)
-    subjects = (str(arguments[key]) for key in ("action", "name", "path", "query") if arguments.get(key))
-    return one_line(" ".join([">", event["name"], *subjects]), LINE_CHARS)
 
 
 def describe_result(text: str) -> str:
@@ -83,7 +71,7 @@ class TurnView:
             case "assistant_message":
                 self._complete(event["text"])
             case "tool_started":
-                note(describe_call(event), None)
+                note(describe_call(event["name"], event["arguments"]), None)
             case "tool_result":
                 note(describe_result(event["text"]))
             case "approval_requested" if not self.interrupted and self._turn.is_waiting_for(event["call"]):

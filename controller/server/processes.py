@@ -16,6 +16,7 @@ from sse_starlette.sse import AppStatus
 from controller.accounts import audit
 from controller.agent.resources import NO_MODEL
 from controller.api import create_app
+from controller.console import add_console
 from controller.errors import OperatorError
 from controller.imports.installing import install_skills
 from controller.login import Login, remember_local_service
@@ -69,9 +70,8 @@ class Server:
         self._stack.close()
 
     def _serve(self, listener: socket.socket, stack: ExitStack) -> None:
-        config = uvicorn.Config(
-            create_app(self.service), log_config=None, access_log=False, timeout_graceful_shutdown=3
-        )
+        add_console(app := create_app(self.service))
+        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
         server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=[[listener]], name="api", daemon=True)
         thread.start()

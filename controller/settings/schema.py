@@ -12,8 +12,10 @@ from controller.settings.curator import CuratorSettings
 from controller.settings.diagnosis import DiagnosisSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.gate import GateSettings, TrialSettings
+from controller.settings.notifications import NotificationSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
+from controller.settings.signin import SignInSettings
 
 
 class ModelSettings(Section):
@@ -182,6 +184,10 @@ class Settings(Section):
     """The password that `hermetic database worker-role` sets. Otherwise it reads standard input."""
     redis_url: SecretStr | None = None
     """A `redis://` URL. Unset means a queue inside the process."""
+    public_url: str | None = Field(None, pattern=r"^https?://[^\s/?#@]+/?$")
+    """Where people reach the service, such as `https://hermetic.example.com`. Links and sign-on use it."""
+    signin: SignInSettings = SignInSettings()
+    notifications: NotificationSettings = NotificationSettings()
     model: ModelSettings = ModelSettings()
     models: dict[str, ModelSettings] = Field({})
     """More models to offer, by the name that users choose. One with no endpoint or key has `model`'s."""

@@ -106,7 +106,7 @@ def stop(connection: Connection, trial_id: str, reason: str) -> None:
 
 def revisions_of(catalog: Catalog, proposal: Proposal) -> tuple[Revision, Revision]:
     """What is proposed, and what it would replace."""
-    base = None if proposal.again else proposal.base
+    base = catalog.holdings.replaces(proposal)
     return catalog.revision(proposal.shared.digest), catalog.revision(base) if base else Revision({})
 
 

@@ -1,0 +1,128 @@
+"""What every page has: its visitor, its guards, and errors that a person can read."""
+
+import hmac
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote, unquote, urlencode
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
+from fastapi.routing import APIRoute
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+
+from controller.accounts import Actor
+from controller.api.parameters import TheService
+from controller.api.problems import explain
+from controller.console.markup import render
+from controller.errors import Forbidden, HermeticError, Unauthenticated
+from controller.service import Service
+
+LOGIN_COOKIE = "hermetic_login"
+NEWS_COOKIE = "hermetic_news"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+FORGED = "That form did not come from this console, or you have signed in again since. Reload the page."
+
+
+@dataclass(frozen=True)
+class Visit:
+    request: Request
+    service: Service
+    actor: Actor
+    csrf: str
+
+    def page(self, template: str, **values: object) -> HTMLResponse:
+        news = unquote(self.request.cookies.get(NEWS_COOKIE, ""))
+        response = HTMLResponse(render(template, visit=self, news=news, **values))
+        if news:
+            response.delete_cookie(NEWS_COOKIE)
+        return response
+
+    def more(self, cursor: str) -> str:
+        """The address of the next page of this listing."""
+        return f"?{urlencode({**self.request.query_params, 'cursor': cursor})}"
+
+
+def go(path: str, news: str = "") -> RedirectResponse:
+    """Ends a form: on to a page, which shows the news once."""
+    response = RedirectResponse(path, 303)
+    if news:
+        response.set_cookie(
+            NEWS_COOKIE, quote(news[:400], errors="replace"), 60, httponly=True, samesite="lax"
+        )
+    return response
+
+
+def require_same_origin(request: Request) -> None:
+    if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
+        raise Forbidden(FORGED)
+
+
+def _visit(request: Request, service: TheService) -> Visit:
+    if not (token := request.cookies.get(LOGIN_COOKIE)):
+        raise Unauthenticated("Sign in first.")
+    csrf = hmac.digest(token.encode(), b"csrf", "sha256").hex()
+    request.state.visit = visit = Visit(request, service, service.accounts.authenticate(token), csrf)
+    return visit
+
+
+async def _checked(request: Request, visit: Annotated[Visit, Depends(_visit)]) -> Visit:
+    if request.method != "GET":
+        require_same_origin(request)
+        given = request.headers.get("x-csrf") or (await request.form()).get("csrf")
+        if not hmac.compare_digest(str(given).encode(errors="replace"), visit.csrf.encode()):
+            raise Forbidden(FORGED)
+    return visit
+
+
+Visitor = Annotated[Visit, Depends(_checked)]
+
+
+class PageRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def guarded(request: Request) -> Response:
+            try:
+                response = await handle(request)
+            except (HermeticError, RequestValidationError, ValidationError, HTTPException) as error:
+                response = _refusal(request, error)
+            # The script sends forms itself, so that a refusal loses nothing that was typed.
+            if response.status_code == 303 and "x-csrf" in request.headers:
+                cookies = [header for header in response.raw_headers if header[0] == b"set-cookie"]
+                response = JSONResponse({"location": response.headers["location"]})
+                response.raw_headers += cookies
+            for name, value in HEADERS.items():
+                response.headers.setdefault(name, value)
+            return response
+
+        return guarded
+
+
+def new_router(prefix: str = "") -> APIRouter:
+    return APIRouter(prefix=prefix, route_class=PageRoute)
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, ValidationError):  # a form's fields, put into one of the API's bodies
+        error = RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()])
+    status, detail = explain(error)
+    if "x-csrf" in request.headers:
+        return JSONResponse({"detail": detail}, status)
+    if isinstance(error, Unauthenticated) and not request.url.path.startswith("/signin"):
+        back = (
+            f"{quote(request.url.path)}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
+        )
+        return go("/signin" + f"?{urlencode({'next': back})}" * (back != "/"))
+    visit = getattr(request.state, "visit", None)
+    return HTMLResponse(render("error.html", visit=visit, news="", status=status, detail=detail), status)

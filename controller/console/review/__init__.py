@@ -1,0 +1,3 @@
+from controller.console.pages import new_router
+
+router = new_router()

@@ -1,0 +1,104 @@
+"""A session's events as a reader sees them, with each tool call folded around its result. It does no I/O."""
+
+import json
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from controller.display import describe_call
+from controller.sessions import events as e
+from controller.sessions.chain import Entry
+
+
+@dataclass(frozen=True)
+class Item:
+    id: str
+    kind: Literal["user", "assistant", "call", "note", "warning", "learned"]
+    text: str
+    given: str = ""
+    result: str | None = None
+    state: Literal["running", "done", "failed"] = "running"
+    own: bool = False
+    """The owner's own command, whose output is what they asked to see."""
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self._open: dict[str, Item] = {}
+
+    def see(self, entry: Entry) -> list[Item]:
+        """An item with the id of an earlier one replaces it."""
+        at = f"e{entry.seq}"
+        match event := entry.event:
+            case e.UserMessage():
+                return [Item(at, "user", event.text)]
+            case e.AssistantMessage():
+                calls = [
+                    self._call(
+                        f"{entry.seq}-{n}", describe_call(call.name, call.arguments), _spelled(call.arguments)
+                    )
+                    for n, call in enumerate(event.calls)
+                ]
+                return [Item(at, "assistant", event.text)] * bool(event.text.strip()) + calls
+            case e.ToolResult():
+                learned = [Item(at, "learned", event.text)] * bool(event.wrote)
+                return [self._result(event.call, event.name, event.text, event.failed), *learned]
+            case e.ExecRequested():
+                return [self._call(event.id, f"! {event.command[:200]}", event.command, own=True)]
+            case e.ExecResult():
+                ending = event.error or f"[exit code {event.exit_code}]" * bool(event.exit_code)
+                return [self._result(event.id, "!", event.stdout + event.stderr + ending, bool(ending))]
+            case e.ReviewFinished(learned=learned_texts) if learned_texts:
+                return [Item(at, "learned", " ".join(learned_texts))]
+        if text := _warning(event):
+            return [Item(at, "warning", text)]
+        return [Item(at, "note", text)] if (text := _note(event)) else []
+
+    def _call(self, key: str, text: str, given: str, *, own: bool = False) -> Item:
+        item = self._open[key] = Item(f"c{key}", "call", text, given, own=own)
+        return item
+
+    def _result(self, key: str, name: str, text: str, failed: bool) -> Item:
+        call = self._open.pop(key, None) or Item(f"c{key}", "call", name)
+        return replace(call, result=text, state="failed" if failed else "done")
+
+
+def _warning(event: e.Event | None) -> str:
+    match event:
+        case e.Notice():
+            return event.text
+        case e.EgressDecided(allowed=False) | e.CheckpointFailed():
+            return event.reason
+        case e.TurnEnded() if event.outcome != "finished":
+            return f"The turn {'was ' * (event.outcome != 'failed')}{event.outcome}. {event.reason}"
+    return ""
+
+
+def _note(event: e.Event | None) -> str:
+    match event:
+        case e.ApprovalDecided():
+            return f"You {'approved' if event.approved else 'denied'} the command. {event.reason}"
+        case e.YoloChanged():
+            return f"/yolo is {'on' if event.yolo else 'off'}."
+        case e.ModelChosen():
+            return f"The model is {event.model}."
+        case e.SkillLoaded():
+            return f"Loaded the skill {event.name}." if event.digest else event.text
+        case e.SandboxQueued():
+            return f"Waiting for a sandbox: {event.reason}"
+        case e.FileUploaded():
+            return f"You uploaded {event.path}."
+        case e.RolledBack():
+            return event.error or "The workspace was rolled back."
+        case e.Compacted():
+            return "The earlier conversation was summarised for the model."
+        case e.ContextReset():
+            return "The model starts afresh from here."
+    return ""
+
+
+def _spelled(arguments: str) -> str:
+    try:
+        given = dict(json.loads(arguments))
+    except (ValueError, TypeError, RecursionError):
+        return arguments
+    return "\n".join(f"{name}: {value}" for name, value in given.items())

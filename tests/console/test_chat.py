@@ -1,0 +1,87 @@
+import pytest
+from playwright.sync_api import expect
+
+from controller.console.markup import markdown, raw
+from controller.demo.scripted import say
+from tests.support.team import sh
+
+HOSTILE = "<img src=x onerror=alert(1)><script>f()</script> ![a](http://127.0.0.1:9/p) [b](javascript:f())"
+
+
+def test_a_turn_is_followed_live_with_an_approval_an_interrupt_and_yolo(team, ana, browse):
+    page = browse(ana)
+    page.goto("/")
+    steps = sh("echo hello"), sh("rm -rf /workspace/*"), say(f"It is **done**. {HOSTILE}")
+    page.get_by_label("A new task").fill(team.plans.add(*steps))
+    page.keyboard.press("Enter")
+    expect(page.locator(".approval pre")).to_have_text("rm -rf /workspace/*")
+    expect(page.locator(".call.done pre").last).to_be_hidden()
+    page.get_by_label("Why not").fill("Keep them.")
+    page.keyboard.press("Enter")
+    expect(page.locator("#transcript .prose strong")).to_have_text("done")
+    expect(page.locator(".call.failed")).to_contain_text("Keep them.")
+    assert page.locator("main img, main script, main a[href^=javascript]").count() == 0
+
+    page.get_by_label("Message").fill("/yolo")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Turn /yolo off")).to_be_visible()
+    expect(page.get_by_label("Message")).to_be_empty()
+    page.get_by_label("Message").fill(team.plans.add(sh("rm -rf /workspace/*; echo going; sleep 600")))
+    page.keyboard.press("Enter")
+    expect(page.locator("#output")).to_contain_text("going")
+    page.get_by_role("button", name="Interrupt").click()
+    expect(page.locator("#transcript")).to_contain_text("The turn was interrupted.")
+
+    page.get_by_label("Message").fill("!echo $((6 * 7))")
+    page.keyboard.press("Enter")
+    expect(page.locator(".call[open] pre")).to_have_text("42")
+    live = page.locator("#transcript").inner_text()
+    page.reload()
+    assert page.locator("#transcript").inner_text() == live
+
+
+def test_a_refused_form_keeps_what_was_typed_and_leaves_no_session(ana, browse):
+    page = browse(ana)
+    page.goto("/")
+    page.get_by_label("A new task").fill("x" * 200_001)
+    page.get_by_role("button", name="Start").click()
+    expect(page.get_by_role("alert")).to_contain_text("at most 200000 characters")
+    assert len(page.get_by_label("A new task").input_value()) == 200_001
+    assert ana.items("/sessions") == []
+
+
+def test_the_chat_works_without_scripts(team, ana, visit):
+    web = visit(ana)
+    path = web.submit("/sessions", text=team.plans.add(say("Hello *there*."))).url.path
+    ana.chat(path.rpartition("/")[2]).settle()
+    assert "<em>there</em>" in web.read(path)
+
+
+def test_a_form_from_elsewhere_is_refused(ana, visit):
+    web = visit(ana)
+    assert web.post("/sessions", data={"csrf": "0" * 64}).status_code == 403
+    foreign = {"Sec-Fetch-Site": "same-site"}
+    assert web.post("/sessions", data={"csrf": web.csrf}, headers=foreign).status_code == 403
+    assert ana.items("/sessions") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HOSTILE,
+        "[a](/signout)",
+        "[a](data:text/html,x)",
+        "<a href=//x>",
+        '```"><script>\nx\n```',
+        "|a|\n|:-|\n|b|",
+    ],
+)
+def test_markdown_makes_only_harmless_markup(text):
+    html = markdown(text)
+    assert not [
+        piece for piece in ("<img", "<script", "style=", 'href="/', 'href="j', 'href="d') if piece in html
+    ]
+
+
+def test_raw_text_shows_what_cannot_be_seen():
+    assert raw("<a\u200b\u202e") == "&lt;a<mark>&lt;U+200B&gt;&lt;U+202E&gt;</mark>"
