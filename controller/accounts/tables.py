@@ -1,4 +1,15 @@
-from sqlalchemy import BigInteger, Column, ForeignKey, Index, Integer, LargeBinary, String, Table
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    String,
+    Table,
+    false,
+)
 
 from controller.accounts.actor import SYSTEM
 from controller.database import metadata
@@ -22,13 +33,28 @@ tokens = Table(
     metadata,
     Column("digest", String, primary_key=True),
     Column("user_id", ForeignKey("users.id"), nullable=False, index=True),
-    # "admin", or "operator" for the first admin's own.
+    # "admin", "owner", "provider", "host" for a one-time link, or "operator" for the first admin's own.
     Column("issued_by", String, nullable=False),
     Column("created_at", BigInteger, nullable=False),
     Column("id", String, nullable=False, index=True, unique=True),
     Column("name", String, nullable=False, server_default=""),
     Column("expires_at", BigInteger),
     Column("last_used_at", BigInteger),
+    # "token", a console "login", or a "link" that can only be exchanged for a login.
+    Column("kind", String, nullable=False, server_default="token"),
+    # The most that it may act as.
+    Column("role", String),
+    # The id of the token that it is revoked with.
+    Column("parent", String),
+    Column("signed_on", Boolean, nullable=False, server_default=false()),
+)
+
+identities = Table(
+    "identities",
+    metadata,
+    Column("issuer", String, primary_key=True),
+    Column("subject", String, primary_key=True),
+    Column("user_id", ForeignKey("users.id"), nullable=False, unique=True),
 )
 
 trail = Table(

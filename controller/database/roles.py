@@ -16,6 +16,7 @@ LIMITS = {
     "installation": ("SELECT",),
     "users": ("SELECT",),
     "tokens": (),
+    "identities": (),
     "secrets": ("SELECT",),
     "host_grants": ("SELECT",),
     "ledger": ("SELECT", "INSERT"),
