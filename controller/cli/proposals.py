@@ -151,6 +151,8 @@ def _say_proposal(proposal: Json) -> None:
     for finding in proposal["findings"]:
         say(f"  {describe_finding(finding)}", "yellow")
     say_provenance(proposal["provenance"])
+    if proposal["taught"]:
+        say_provenance(proposal["taught"], "Before that")
     _say_evidence(proposal["evidence"] or {})
     for warning in proposal["warnings"]:
         say(f"\nWarning: {revealed(one_line(warning))}", "yellow")

@@ -11,7 +11,7 @@ WRITERS = {
 }
 
 
-def say_provenance(provenance: Json) -> None:
+def say_provenance(provenance: Json, title: str = "Provenance") -> None:
     fields = {
         "written by": WRITERS.get(provenance["writer"], "{}").format(provenance["author"]),
         "at": when(provenance["at"]),
@@ -28,7 +28,7 @@ def say_provenance(provenance: Json) -> None:
             "skills and memory read": ", ".join(seen["context"]) or "none",
             "outside content": ", ".join(seen["outside"]) or "none",
         }
-    say("\nProvenance", "bold")
+    say(f"\n{title}", "bold")
     say_fields(fields)
 
 

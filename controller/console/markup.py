@@ -16,7 +16,11 @@ from controller.display import plain, revealed
 
 # Markdown takes quadratic time on some text, so more than this is shown as it is.
 MAX_MARKDOWN = 100_000
-DIFF_LINES = {"+++": "file", "---": "file", "@@": "hunk", "+": "added", "-": "removed"}
+DIFF_LINES = dict.fromkeys(("+++ b/", "--- a/", "+++ /dev/null", "--- /dev/null"), "file") | {
+    "@@": "hunk",
+    "+": "added",
+    "-": "removed",
+}
 
 
 def render(template: str, **values: object) -> str:

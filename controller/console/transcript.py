@@ -16,7 +16,7 @@ class Item:
     text: str
     given: str = ""
     result: str | None = None
-    state: Literal["running", "done", "failed"] = "running"
+    state: Literal["pending", "running", "done", "failed"] = "pending"
     own: bool = False
     """The owner's own command, whose output is what they asked to see."""
 
@@ -39,6 +39,8 @@ class Transcript:
                     for n, call in enumerate(event.calls)
                 ]
                 return [Item(at, "assistant", event.text)] * bool(event.text.strip()) + calls
+            case e.ToolStarted(call=key) | e.ExecStarted(id=key) if key in self._open:
+                return [replace(self._open[key], state="running")]
             case e.ToolResult():
                 learned = [Item(at, "learned", event.text)] * bool(event.wrote)
                 return [self._result(event.call, event.name, event.text, event.failed), *learned]
@@ -54,7 +56,7 @@ class Transcript:
         return [Item(at, "note", text)] if (text := _note(event)) else []
 
     def _call(self, key: str, text: str, given: str, *, own: bool = False) -> Item:
-        item = self._open[key] = Item(f"c{key}", "call", text, given, own=own)
+        item = self._open[key] = Item(f"c{key}", "call", text.removeprefix("> "), given, own=own)
         return item
 
     def _result(self, key: str, name: str, text: str, failed: bool) -> Item:

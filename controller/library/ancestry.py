@@ -20,6 +20,20 @@ def ancestors(
                 yield found
 
 
+def drafts(holdings: Holdings, version: Version) -> list[Version]:
+    """It and the unreviewed versions that it was edited from, newest first. An edit hides no origin."""
+    found = {version.digest: version}
+    while (
+        (parent := version.provenance.parent)
+        and parent not in found
+        and not holdings.written_by(TEAM, parent)
+    ):
+        if not (earlier := holdings.written_by(version.written.actor, parent)):
+            break
+        version = found[parent] = earlier
+    return list(found.values())
+
+
 def outside_sources(holdings: Holdings, version: Version) -> list[Version]:
     """Those among it and its unreviewed ancestors that took in outside content. A review ends the line."""
     unreviewed = ancestors(holdings, version, lambda ancestor: ancestor.slot.scope != TEAM)

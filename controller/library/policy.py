@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from controller.library.ancestry import outside_sources
+from controller.library.ancestry import drafts, outside_sources
 from controller.library.evals import is_hidden
 from controller.library.holdings import Holdings, Proposal
 from controller.library.revision import Revision
@@ -59,7 +59,9 @@ def _risks(holdings: Holdings, proposal: Proposal, revision: Revision, flagged: 
         yield "outside-content"
     if flagged:
         yield "flagged"
-    if unknown or (source.provenance.observed and source.provenance.observed.yolo):
+    if unknown or any(
+        seen and seen.yolo for seen in (v.provenance.observed for v in drafts(holdings, source))
+    ):
         yield "yolo"
 
 

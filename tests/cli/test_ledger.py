@@ -101,8 +101,9 @@ def test_a_tampered_bundle_is_refused_and_not_remembered(hermetic, offline, enve
 
 
 def test_a_bundle_needs_its_own_root_from_elsewhere(hermetic, offline):
-    assert f"Records: {len(ENVELOPES)}. No earlier head" in hermetic.ok(*offline())
     assert "--root" in hermetic.fails(*offline()[:4])
+    assert f"Records: {len(ENVELOPES)}. No earlier head" in hermetic.ok(*offline())
+    assert "It extends" in hermetic.ok(*offline()[:4])
     shutil.rmtree(hermetic.home)
     keys = [key | {"ed25519": SAMPLE["root"]["keys"][0]["ed25519"]} for key in SAMPLE["root"]["keys"]]
     assert "not signed" in hermetic.fails(*offline(root=SAMPLE["root"] | {"keys": keys}))

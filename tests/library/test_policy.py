@@ -107,3 +107,13 @@ def test_racing_promotions_leave_one_winner(any_team):
 def test_a_script_is_one_whatever_it_is_called(team, ana, path):
     ana.do(create_skill("deploy"), add_script("deploy", path))
     assert standing(team, ana.share("deploy"))["risks"] == ["scripts"]
+
+
+def test_an_edit_by_hand_hides_no_origin(team, ana):
+    chat = ana.session(yolo=True)
+    chat.do(create_skill("deploy"))
+    ana.ok("POST", "/skills/deploy/cases", prompt="Deploy.", check="true")
+    shared = ana.ok("POST", "/skills/deploy/share", events=[2])
+    proposal = team.admin.ok("GET", f"/proposals/{shared['id']}")
+    assert proposal["standing"]["risks"] == ["yolo"]
+    assert proposal["taught"]["observed"]["events"]["session"] == chat.id

@@ -48,3 +48,11 @@ document.addEventListener("keydown", (event) => {
 for (const time of document.querySelectorAll("time[datetime]")) {
   time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
 }
+
+// A page that shows progress reloads, unless its reader is in the middle of something.
+if (document.querySelector("[data-refresh]")) {
+  setInterval(() => {
+    const typed = [...document.querySelectorAll("textarea")].some((field) => field.value);
+    if (!typed && !document.querySelector("details[open]:not([data-starts-open]), textarea:focus")) location.reload();
+  }, 3000);
+}
