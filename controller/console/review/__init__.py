@@ -1,3 +1,0 @@
-from controller.console.pages import new_router
-
-router = new_router()
