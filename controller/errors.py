@@ -1,5 +1,7 @@
 """Errors, split by who must act. Each message names the cause and says what to do next."""
 
+INTERNAL_ERROR = "Hermetic hit an internal error. An admin can find the cause in the service's log."
+
 
 class HermeticError(Exception):
     """A failure whose message is fit to show."""
@@ -31,6 +33,14 @@ class NotFound(UserError):
 
 class Conflict(UserError):
     """The request does not fit the present state."""
+
+
+class TooMany(UserError):
+    """The caller must wait."""
+
+    def __init__(self, message: str, seconds: int = 60) -> None:
+        super().__init__(message)
+        self.headers = {"Retry-After": str(seconds)}
 
 
 class OperatorError(HermeticError):

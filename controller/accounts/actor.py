@@ -1,7 +1,7 @@
 """The acting user, and what each role may do. No role may read another user's work."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from controller.errors import Forbidden
 
@@ -27,6 +27,10 @@ PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
 }
 
 
+def lower(one: Role, other: Role) -> Role:
+    return min(one, other, key=get_args(Role).index)
+
+
 @dataclass(frozen=True)
 class Actor:
     id: str
@@ -36,6 +40,8 @@ class Actor:
     """Hides the names of this user's private skills in the ledger."""
     signed_on: bool = False
     """Whether the identity provider vouched for this login. A token that an admin issued never is."""
+    credential: str | None = field(default=None, compare=False)
+    """The id of the token or login that the request came with."""
 
     def may(self, permission: Permission) -> bool:
         return self.role in PERMISSIONS[permission]

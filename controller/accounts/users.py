@@ -1,25 +1,30 @@
-"""Users and their API tokens."""
+"""Users, and which of them a token stands for."""
 
-import hashlib
 import re
-import secrets
 from typing import Any
 
 from pydantic import BaseModel
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from controller.accounts import audit
-from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role
+from controller.accounts import audit, credentials
+from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role, lower
+from controller.accounts.credentials import OPERATORS, digest
 from controller.accounts.tables import ENABLED, PEOPLE, tokens, users
-from controller.clock import MINUTE, now
+from controller.accounts.throttle import Throttle
+from controller.clock import DAY, MINUTE, now
 from controller.database import Database, Page, Paging
 from controller.database.roles import is_limited
 from controller.errors import Conflict, Invalid, NotFound, OperatorError, Unauthenticated
 from controller.ids import new_id
+from controller.settings.signin import TOKEN_DAYS
 from controller.signing.salted import new_salt
 
 FIRST_ADMIN = "admin"
 DISABLED = "An admin has disabled this account."
+NOT_VALID = (
+    "This token is not valid, or no longer. Make one on the console's Tokens page, then run "
+    "`hermetic login`. If you cannot sign in there, ask the operator for a link."
+)
 # A token's use is noted this rarely, so that a request costs no write. One after a pause is a login.
 NOTE_USE_EVERY = 5 * MINUTE
 LOGIN_PAUSE = 60 * MINUTE
@@ -30,8 +35,9 @@ _bearers = _actors.join(tokens).add_columns(
     users.c.disabled_at,
     tokens.c.id.label("token"),
     tokens.c.issued_by,
-    tokens.c.expires_at,
     tokens.c.last_used_at,
+    tokens.c.signed_on,
+    tokens.c.role.label("at_most"),
 )
 
 
@@ -46,6 +52,7 @@ class Accounts:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._names = {OPERATOR.id: OPERATOR.name}
+        self.throttle = Throttle()
 
     def ensure_admin(self, token: str | None) -> str | None:
         """Create the first admin if there is none. Returns the token if it had to make one up.
@@ -56,69 +63,78 @@ class Accounts:
         with self._database.write(lock="users") as connection:
             if is_limited(connection):
                 raise OperatorError("The API cannot run on a worker's database role. Check database_url.")
-            own = tokens.c.issued_by == "operator"
             user_id = connection.scalar(select(users.c.id).where(users.c.name == FIRST_ADMIN))
             if user_id:
                 if (
                     not token
-                    or _digest(token) in connection.scalars(select(tokens.c.digest).where(own)).all()
+                    or digest(token) in connection.scalars(select(tokens.c.digest).where(OPERATORS)).all()
                 ):
                     return None
-                connection.execute(delete(tokens).where(own))
+                connection.execute(delete(tokens).where(tokens.c.user_id == user_id))  # and all that it made
                 audit.record(connection, OPERATOR, "token.replaced", FIRST_ADMIN)
-                _set_role(connection, OPERATOR, _named(connection, FIRST_ADMIN), "admin")
-                _enable(connection, OPERATOR, _named(connection, FIRST_ADMIN))
-            user_id = user_id or _add_user(connection, OPERATOR, FIRST_ADMIN, "admin")
-            issued = _issue(connection, user_id, "operator", token)
+                change_role(connection, OPERATOR, named(connection, FIRST_ADMIN), "admin")
+                _enable(connection, OPERATOR, named(connection, FIRST_ADMIN))
+            user_id = user_id or add_user(connection, OPERATOR, FIRST_ADMIN, "admin")
+            _, issued = credentials.issue(connection, user_id, "token", "operator", token)
         return None if token else issued
 
-    def create(self, actor: Actor, name: str, role: Role) -> tuple[User, str]:
+    def create(self, actor: Actor, name: str, role: Role, days: int = TOKEN_DAYS) -> tuple[User, str]:
         """The new user and their first token, which cannot be shown again."""
         actor.require("manage users")
         if not re.fullmatch(r"[^\W_][\w.@+-]{0,63}", name):
             raise Invalid("A user name has 1 to 64 letters, digits and . _ @ + -, and starts with no sign.")
         with self._database.write(lock="users") as connection:
-            if name.casefold() in {
-                other.casefold() for other in [OPERATOR.name, *connection.scalars(select(users.c.name))]
-            }:
+            if name.casefold() in taken_names(connection):
                 raise Conflict(f"There is already a user named {name}.")
-            user_id = _add_user(connection, actor, name, role)
-            return User(id=user_id, name=name, role=role), _issue(connection, user_id, "admin")
+            user_id = add_user(connection, actor, name, role)
+            _, token = credentials.issue(connection, user_id, "token", "admin", expires_at=now() + days * DAY)
+            return User(id=user_id, name=name, role=role), token
 
     def set_role(self, actor: Actor, name: str, role: Role) -> User:
         actor.require("manage users")
         with self._database.write(lock="users") as connection:
-            _set_role(connection, actor, _named(connection, name), role)
-            return _named(connection, name)
+            change_role(connection, actor, named(connection, name), role)
+            return named(connection, name)
 
     def disable(self, actor: Actor, name: str, reason: str) -> User:
         """The caller stops what is running for them."""
         actor.require("manage users")
         with self._database.write(lock="users") as connection:
-            if not (user := _named(connection, name)).disabled:
+            if not (user := named(connection, name)).disabled:
                 _require_another_admin(connection, user)
                 connection.execute(update(users).where(users.c.id == user.id).values(disabled_at=now()))
+                credentials.end(connection, tokens.c.user_id == user.id, tokens.c.kind != "token")
                 audit.record(connection, actor, "user.disabled", user.name, reason=reason)
-            return _named(connection, name)
+            return named(connection, name)
 
     def enable(self, actor: Actor, name: str) -> User:
         actor.require("manage users")
         with self._database.write(lock="users") as connection:
-            _enable(connection, actor, _named(connection, name))
-            return _named(connection, name)
+            _enable(connection, actor, named(connection, name))
+            return named(connection, name)
 
     def is_enabled(self, user_id: str) -> bool:
         with self._database.read() as connection:
             return connection.scalar(select(users.c.id).where(users.c.id == user_id, ENABLED)) is not None
 
+    def confirm(self, actor: Actor) -> None:
+        """For a request that stays open: raises once its token has ended, or its user is disabled."""
+        if not self.is_enabled(actor.id):
+            raise Unauthenticated(DISABLED)
+        if actor.credential:
+            with self._database.read() as connection:
+                credentials.held_by(connection, actor)
+
     def authenticate(self, token: str) -> Actor:
+        which = (tokens.c.digest == digest(token), tokens.c.kind != "link", credentials.live())
         with self._database.read() as connection:
-            row = connection.execute(_bearers.where(tokens.c.digest == _digest(token))).first()
-        if row is None or (row.expires_at is not None and row.expires_at <= now()):
-            raise Unauthenticated("This token is not valid. Ask an admin for one, then run `hermetic login`.")
+            row = connection.execute(_bearers.where(*which)).first()
+        if row is None:
+            raise Unauthenticated(NOT_VALID)
         if row.disabled_at is not None:
             raise Unauthenticated(DISABLED)
-        actor = Actor(row.id, row.name, row.role, row.salt)
+        role = lower(row.role, row.at_most or row.role)
+        actor = Actor(row.id, row.name, role, row.salt, row.signed_on, row.token)
         if now() - (row.last_used_at or 0) >= NOTE_USE_EVERY:
             self._note_use(actor, row)
         return actor
@@ -133,7 +149,7 @@ class Accounts:
     def actor(self, user_id: str) -> Actor:
         """For work that runs on a user's behalf."""
         with self._database.read() as connection:
-            return Actor(*connection.execute(_actors.where(users.c.id == user_id)).one())
+            return actor_of(connection, user_id)
 
     def page(self, actor: Actor, paging: Paging) -> Page[User]:
         actor.require("manage users")
@@ -153,19 +169,31 @@ def reviewers(connection: Connection) -> dict[str, str]:
     return {row.id: row.name for row in connection.execute(query)}
 
 
-def _named(connection: Connection, name: str) -> User:
+def actor_of(connection: Connection, user_id: str) -> Actor:
+    return Actor(*connection.execute(_actors.where(users.c.id == user_id)).one())
+
+
+def taken_names(connection: Connection) -> set[str]:
+    return {name.casefold() for name in [OPERATOR.name, *connection.scalars(select(users.c.name))]}
+
+
+def named(connection: Connection, name: str) -> User:
     query = _users.where(users.c.name == name)
     if not (row := name.isprintable() and connection.execute(query).mappings().first()):
         raise NotFound(f"There is no user named {name[:80]!r}. Check the list of users.")
     return User.model_validate(row)
 
 
+def is_last_admin(connection: Connection, user: User) -> bool:
+    return list(connection.scalars(select(users.c.id).where(users.c.role == "admin", ENABLED))) == [user.id]
+
+
 def _require_another_admin(connection: Connection, user: User) -> None:
-    if list(connection.scalars(select(users.c.id).where(users.c.role == "admin", ENABLED))) == [user.id]:
+    if is_last_admin(connection, user):
         raise Conflict(f"{user.name} is the last enabled admin. Make someone else an admin first.")
 
 
-def _set_role(connection: Connection, actor: Actor, user: User, role: Role) -> None:
+def change_role(connection: Connection, actor: Actor, user: User, role: Role) -> None:
     if role != user.role:
         _require_another_admin(connection, user)
         connection.execute(update(users).where(users.c.id == user.id).values(role=role))
@@ -178,20 +206,9 @@ def _enable(connection: Connection, actor: Actor, user: User) -> None:
         audit.record(connection, actor, "user.enabled", user.name)
 
 
-def _add_user(connection: Connection, actor: Actor, name: str, role: Role) -> str:
+def add_user(connection: Connection, actor: Actor, name: str, role: Role) -> str:
     user_id = new_id()
     values = {"id": user_id, "name": name, "role": role, "salt": new_salt(), "created_at": now()}
     connection.execute(insert(users), values)
     audit.record(connection, actor, "user.created", name, role=role)
     return user_id
-
-
-def _issue(connection: Connection, user_id: str, issued_by: str, token: str | None = None) -> str:
-    token = token or f"hmt_{secrets.token_urlsafe(32)}"
-    values = {"digest": _digest(token), "user_id": user_id, "issued_by": issued_by, "created_at": now()}
-    connection.execute(insert(tokens), values | {"id": new_id()})
-    return token
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()

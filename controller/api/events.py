@@ -11,11 +11,10 @@ from fastapi import APIRouter, Header, Query
 from sse_starlette import EventSourceResponse
 
 from controller.accounts import Actor
-from controller.accounts.users import DISABLED
 from controller.api.parameters import Caller, Paged, TheService
 from controller.bus import Notice
 from controller.database import Page
-from controller.errors import HermeticError, Invalid, Unauthenticated
+from controller.errors import HermeticError, Invalid
 from controller.service import Service
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
@@ -67,14 +66,14 @@ async def follow(
             loop.call_soon_threadsafe(offer, notice)
 
     def read(after: int, wanted: int) -> list[Entry]:
-        if not service.accounts.is_enabled(actor.id):
-            raise Unauthenticated(DISABLED)
+        service.accounts.confirm(actor)
         return service.sessions.entries(actor, session_id, after, wanted)
 
     with service.live.listening(session_id, listener):
         wanted = BATCH
         while True:
             entries = await run_sync(read, after, wanted)
+            confirmed = loop.time()
             for entry in entries:
                 after = entry.seq
                 yield entry
@@ -89,8 +88,11 @@ async def follow(
                 if notice["type"] == "appended":
                     # Only as far as this notice, so that later events do not overtake their live text.
                     wanted = min(max(notice["seq"] - after, 0), BATCH)
-                else:
-                    yield notice
+                    continue
+                if loop.time() - confirmed > POLL_SECONDS:  # steady output would put the check off for ever
+                    await run_sync(service.accounts.confirm, actor)
+                    confirmed = loop.time()
+                yield notice
 
 
 async def ask(
@@ -106,7 +108,7 @@ async def ask(
 
 
 async def _as_messages(items: AsyncGenerator[Entry | Notice], live: bool) -> AsyncIterator[dict[str, Any]]:
-    with suppress(HermeticError):  # ends it when its session is deleted or damaged, or its user disabled
+    with suppress(HermeticError):  # ends it when its session is deleted or damaged, or its token ends
         async with aclosing(items):
             async for item in items:
                 if isinstance(item, Entry):

@@ -1,5 +1,6 @@
 """What most routes take: the service, the acting user, a page, a body."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated
 
 from fastapi import Depends, Query, Request
@@ -27,10 +28,22 @@ TheService = Annotated[Service, Depends(_service)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def _actor(service: TheService, bearer: _Bearer) -> Actor:
+def attempt(request: Request, secret: str) -> AbstractContextManager[None]:
+    """Around every check of a secret that a client sent. A failure counts against its address."""
+    service: Service = request.app.state.service
+    return service.accounts.throttle.attempt(request.client.host if request.client else "", secret)
+
+
+def identify(request: Request, token: str) -> Actor:
+    service: Service = request.app.state.service
+    with attempt(request, token):
+        return service.accounts.authenticate(token)
+
+
+def _actor(request: Request, bearer: _Bearer) -> Actor:
     if bearer is None:
         raise Unauthenticated("Send a token, as `Authorization: Bearer TOKEN`.")
-    return service.accounts.authenticate(bearer.credentials)
+    return identify(request, bearer.credentials)
 
 
 async def _paging(

@@ -22,6 +22,7 @@ STATUS: dict[type[Exception], int] = {
     errors.Forbidden: 403,
     errors.NotFound: 404,
     errors.Conflict: 409,
+    errors.TooMany: 429,
 }
 FILE_STATUS = {"ENOENT": 404, "EACCES": 403, "EROFS": 403, "EFBIG": 413, "ENOSPC": 507, "EDQUOT": 507}
 

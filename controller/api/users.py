@@ -40,7 +40,7 @@ async def whoami(actor: Caller) -> User:
 
 @router.post("/users", status_code=201)
 def create_user(service: TheService, actor: Caller, body: NewUser) -> UserWithToken:
-    user, token = service.accounts.create(actor, body.name, body.role)
+    user, token = service.accounts.create(actor, body.name, body.role, service.settings.signin.token_days)
     return UserWithToken(**user.model_dump(), token=token)
 
 
@@ -67,5 +67,5 @@ def disable_user(service: TheService, actor: Caller, name: str, body: Disabling)
 
 @router.post("/users/{name}/enable")
 def enable_user(service: TheService, actor: Caller, name: str) -> User:
-    """Their tokens and schedules work again. What was recalled stays revoked."""
+    """Their tokens and schedules work again. Their console logins, and what was recalled, do not."""
     return service.accounts.enable(actor, name)

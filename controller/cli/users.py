@@ -1,9 +1,11 @@
+from contextlib import closing
 from typing import Annotated, Literal
 
 import typer
 
 from controller.cli.output import AsJson, note, say, say_json, say_listing
-from controller.client import connect, route
+from controller.client import connect, find_url, route
+from controller.errors import OperatorError
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
 
@@ -76,3 +78,32 @@ def enable(name: Name, as_json: AsJson = False) -> None:
     with connect() as client:
         user = client.post(route("users", name, "enable"))
     return say_json(user) if as_json else say(f"Enabled {user['name']}.")
+
+
+@app.command("revoke-tokens")
+def revoke_tokens(name: Name, as_json: AsJson = False) -> None:
+    """Revoke all of a user's tokens and console logins."""
+    with connect() as client:
+        answer = client.request("DELETE", route("users", name, "tokens"))
+    return say_json(answer) if as_json else say(f"Tokens and logins revoked: {len(answer['revoked'])}.")
+
+
+@app.command()
+def link(name: Name) -> None:
+    """Print a one-time link that signs a user in to the console.
+
+    For the operator: it goes to the database itself, with the service's settings, and takes no token.
+    """
+    from controller.accounts.logins import LINK_MINUTES, Logins
+    from controller.database import Database
+    from controller.settings import load_settings
+
+    settings = load_settings()
+    if not (settings.database_url or (settings.home / "hermetic.db").exists()):
+        raise OperatorError(f"{settings.home} holds no service. Run this where `hermetic serve` runs.")
+    with closing(Database(settings)) as database:
+        if not database.migrate():
+            raise OperatorError("A worker's database role cannot make a link. Use the API's database_url.")
+        address = Logins(database, settings.signin).new_link(settings.public_url or find_url(), name)
+    note(f"This signs {name} in, once and within {LINK_MINUTES} minutes:")
+    say(address)

@@ -22,6 +22,7 @@ ERRORS: dict[int, type[errors.HermeticError]] = {
     409: errors.Conflict,
     413: errors.TooLarge,
     422: errors.Invalid,
+    429: errors.TooMany,
 }
 
 

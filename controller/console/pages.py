@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from controller.accounts import Actor
-from controller.api.parameters import TheService
+from controller.api.parameters import TheService, identify
 from controller.api.problems import explain
 from controller.console.markup import render
-from controller.errors import Forbidden, HermeticError, Unauthenticated
+from controller.errors import Forbidden, HermeticError, TooMany, Unauthenticated
 from controller.service import Service
 
 LOGIN_COOKIE = "hermetic_login"
@@ -63,6 +63,11 @@ def go(path: str, news: str = "") -> RedirectResponse:
     return response
 
 
+def site(request: Request) -> str:
+    """Where people reach the service."""
+    return str(request.app.state.service.settings.public_url or request.base_url).rstrip("/")
+
+
 def require_same_origin(request: Request) -> None:
     if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
         raise Forbidden(FORGED)
@@ -72,7 +77,7 @@ def _visit(request: Request, service: TheService) -> Visit:
     if not (token := request.cookies.get(LOGIN_COOKIE)):
         raise Unauthenticated("Sign in first.")
     csrf = hmac.digest(token.encode(), b"csrf", "sha256").hex()
-    request.state.visit = visit = Visit(request, service, service.accounts.authenticate(token), csrf)
+    request.state.visit = visit = Visit(request, service, identify(request, token), csrf)
     return visit
 
 
@@ -97,6 +102,10 @@ class PageRoute(APIRoute):
                 response = await handle(request)
             except (HermeticError, RequestValidationError, ValidationError, HTTPException) as error:
                 response = _refusal(request, error)
+                if isinstance(error, TooMany):
+                    response.headers.update(error.headers)
+                    if not (hasattr(request.state, "visit") or request.url.path.startswith("/signin")):
+                        response.delete_cookie(LOGIN_COOKIE)  # or it would bar the way to the sign-in page
             # The script sends forms itself, so that a refusal loses nothing that was typed.
             if response.status_code == 303 and "x-csrf" in request.headers:
                 cookies = [header for header in response.raw_headers if header[0] == b"set-cookie"]

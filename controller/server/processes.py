@@ -6,7 +6,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Self
 
 import structlog
@@ -14,10 +14,12 @@ import uvicorn
 from sse_starlette.sse import AppStatus
 
 from controller.accounts import audit
+from controller.accounts.logins import LINK_MINUTES, Logins
+from controller.accounts.users import FIRST_ADMIN
 from controller.agent.resources import NO_MODEL
 from controller.api import create_app
 from controller.console import add_console
-from controller.errors import OperatorError
+from controller.errors import Conflict, OperatorError
 from controller.imports.installing import install_skills
 from controller.login import Login, remember_local_service
 from controller.service import Service
@@ -33,7 +35,17 @@ Say = Callable[[str], None]
 class Server:
     """The API, and unless told otherwise a worker, in threads of this process."""
 
-    def __init__(self, settings: Settings, host: str, port: int, say: Say, *, worker: bool = True) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        host: str,
+        port: int,
+        say: Say,
+        *,
+        worker: bool = True,
+        terminal: bool = False,
+    ) -> None:
+        """`terminal` is whether `say` reaches a person, rather than a log that others may read."""
         if not (worker or settings.redis_url):
             raise OperatorError("Workers in other processes need HERMETIC_REDIS_URL.")
         with ExitStack() as stack:
@@ -55,6 +67,11 @@ class Server:
             if self.worker:
                 self.worker.start()
                 stack.callback(self.worker.stop)
+            link = None
+            if terminal or generated:  # a log that holds the token gains nothing by lacking the link
+                with suppress(Conflict):  # the other admins have disabled that user
+                    logins = Logins(self.service.database, settings.signin)
+                    link = logins.new_link(settings.public_url or self.url, FIRST_ADMIN)
             self._serve(listener, stack)
             self._stack = stack.pop_all()
         if settings.memory.provider not in (None, "builtin", "built-in"):
@@ -62,6 +79,8 @@ class Server:
         if not settings.model.name:
             say(NO_MODEL)
         say(f"Hermetic is serving at {self.url}")
+        if link:
+            say(f"Sign in as {FIRST_ADMIN}, once and within {LINK_MINUTES} minutes: {link}")
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +104,7 @@ class Server:
 
 def run_server(settings: Settings, host: str, port: int, say: Say, *, worker: bool = True) -> None:
     _log_to_stderr()
-    with Server(settings, host, port, say, worker=worker):
+    with Server(settings, host, port, say, worker=worker, terminal=sys.stdout.isatty()):
         wait_for_signal()
         AppStatus.should_exit = True  # ends the event streams
 

@@ -1,0 +1,112 @@
+"""Console logins, and the three ways to get one: a token, a one-time link and the provider's word."""
+
+from sqlalchemy import Connection, select, update
+
+from controller.accounts import audit, credentials
+from controller.accounts.actor import OPERATOR, Actor
+from controller.accounts.credentials import Credential, digest, live
+from controller.accounts.identities import Identity, enrol, follow_role, known_user
+from controller.accounts.tables import tokens
+from controller.accounts.users import DISABLED, actor_of, named
+from controller.clock import MINUTE, now
+from controller.database import Database
+from controller.errors import Conflict, Unauthenticated
+from controller.settings.signin import SignInSettings
+
+LINK_MINUTES = 10
+MAX_LOGINS = 20
+BAD_TOKEN = "That token is not valid. It may have expired or been revoked, or its account may be disabled."
+BAD_LINK = "That link has been used or has expired. The operator can print a new one."
+NO_GROUP = "You are in no group that may use this service. Ask an admin to add you to one."
+
+
+class Logins:
+    """Each way in returns the new login's secret."""
+
+    def __init__(self, database: Database, settings: SignInSettings) -> None:
+        self._database = database
+        self._settings = settings
+
+    def with_token(self, secret: str) -> str:
+        with self._database.read() as connection:  # a stranger does not get to take the lock
+            _token(connection, secret)
+        with self._database.write(lock="users") as connection:
+            token = _token(connection, secret)
+            connection.execute(update(tokens).where(tokens.c.id == token.id).values(last_used_at=now()))
+            terms = {"parent": token.id, "role": token.role, "signed_on": token.signed_on}
+            return self._start(connection, token.user_id, "owner", token.expires_at, **terms)
+
+    def new_link(self, site: str, name: str) -> str:
+        """For the operator alone. No route may call this, or an admin could act as anyone."""
+        with self._database.write(lock="users") as connection:
+            if (user := named(connection, name)).disabled:
+                raise Conflict(f"{name} is disabled. Enable them first.")
+            credentials.end(connection, tokens.c.user_id == user.id, tokens.c.kind == "link")
+            expiry = now() + LINK_MINUTES * MINUTE
+            made, secret = credentials.issue(connection, user.id, "link", "host", expires_at=expiry)
+            audit.record(connection, OPERATOR, "signin.link_made", name, token=made, expires_at=expiry)
+        return f"{site.rstrip('/')}/signin/link?code={secret}"
+
+    def owner_of_link(self, secret: str) -> str:
+        with self._database.read() as connection:
+            return str(_link(connection, secret).owner)
+
+    def with_link(self, secret: str) -> str:
+        self.owner_of_link(secret)
+        with self._database.write(lock="users") as connection:
+            link = _link(connection, secret)
+            credentials.end(connection, tokens.c.id == link.id)
+            return self._start(connection, link.user_id, "host")
+
+    def with_identity(self, identity: Identity) -> str:
+        role = identity.role(self._settings)
+        with self._database.write(lock="users") as connection:
+            user = known_user(connection, identity)
+            if role and not (user and user.disabled):
+                user = user or enrol(connection, identity, role)
+                follow_role(connection, user, role)
+                return self._start(connection, user.id, "provider", signed_on=True)
+            ended = credentials.end(connection, tokens.c.user_id == user.id) if user and not role else []
+            facts = {"issuer": identity.issuer, "sub": identity.subject, "tokens": ended}
+            who, why = user.name if user else identity.name, "disabled" if role else "no group"
+            audit.record(connection, OPERATOR, "signin.refused", who, reason=why, **facts)
+        raise Unauthenticated(DISABLED if role else NO_GROUP)
+
+    def end(self, actor: Actor) -> None:
+        with self._database.write(lock="users") as connection:
+            if credentials.end(connection, tokens.c.id == actor.credential, tokens.c.kind == "login"):
+                audit.record(connection, actor, "signin.ended", actor.name, token=actor.credential)
+
+    def _start(
+        self, connection: Connection, user_id: str, issued_by: str, latest: int | None = None, **terms: object
+    ) -> str:
+        theirs = select(tokens.c.id).where(tokens.c.user_id == user_id, tokens.c.kind == "login", live())
+        credentials.end(
+            connection, tokens.c.id.in_(theirs.order_by(tokens.c.id.desc()).offset(MAX_LOGINS - 1))
+        )
+        expiry = now() + self._settings.login_hours * 60 * MINUTE
+        terms["expires_at"] = min(expiry, latest or expiry)
+        made, secret = credentials.issue(
+            connection, user_id, "login", issued_by, None, last_used_at=now(), **terms
+        )
+        actor = actor_of(connection, user_id)
+        audit.record(
+            connection, actor, "signin.started", actor.name, token=made, issued_by=issued_by, **terms
+        )
+        return secret
+
+
+def _token(connection: Connection, secret: str) -> Credential:
+    if (
+        row := credentials.find(connection, tokens.c.digest == digest(secret), tokens.c.kind == "token")
+    ) is None:
+        raise Unauthenticated(BAD_TOKEN)
+    return row
+
+
+def _link(connection: Connection, secret: str) -> Credential:
+    if (
+        row := credentials.find(connection, tokens.c.digest == digest(secret), tokens.c.kind == "link")
+    ) is None:
+        raise Unauthenticated(BAD_LINK)
+    return row
