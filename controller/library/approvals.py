@@ -9,6 +9,7 @@ from controller.library import records as r
 from controller.library.bans import refuse_revoked
 from controller.library.catalog import Catalog
 from controller.library.checks import find_hazards
+from controller.library.evals import standing_cases
 from controller.library.holdings import Proposal, counts
 from controller.library.ledger import Draft
 from controller.library.memory import Memory
@@ -52,6 +53,9 @@ class Approvals:
         if (hazards := self._hazards.get(proposal.shared.digest)) is None:
             codes = {finding.code for finding in find_hazards(revision.files)}
             hazards = self._hazards[proposal.shared.digest] = sorted(codes)
+        if (base := holdings.replaces(proposal)) and proposal.shared.slot.kind == "skill":
+            dropped = standing_cases(catalog.revision(base)).keys() - standing_cases(revision).keys()
+            hazards = hazards + ["drops-cases"] * bool(dropped)
         needed = requirement(self._settings, holdings, proposal, revision, flagged=bool(hazards))
         if len(people) > 1 or needed.people > 1:
             people = {user: name for user, name in people.items() if user not in proposal.authors}

@@ -135,3 +135,16 @@ def _without_nulls(given: object) -> object:
 
 def _in_workspace(path: str) -> str:
     return path.removeprefix("evals/").removeprefix("files/")
+
+
+def by_essence(revision: Revision) -> dict[tuple[str, str, str], Case]:
+    """Two cases that differ only in name are the same."""
+    return {(case.prompt, case.check, case.workspace(revision).digest): case for case in read_cases(revision)}
+
+
+def standing_cases(revision: Revision) -> dict[tuple[str, str, str], Case]:
+    """Those of a version that the team has. A fault in its file must not bar the patch that mends it."""
+    try:
+        return by_essence(revision)
+    except (Invalid, TooLarge):
+        return {}

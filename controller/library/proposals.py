@@ -8,6 +8,7 @@ from controller.accounts import Accounts, Actor
 from controller.database import Page, Paging
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library import records as r
+from controller.library.ancestry import drafts
 from controller.library.approvals import Approvals, Consent, Standing
 from controller.library.bans import refuse_revoked
 from controller.library.catalog import Catalog, Library
@@ -16,7 +17,7 @@ from controller.library.evals import runnable_cases
 from controller.library.holdings import Proposal, ProposalState, Version
 from controller.library.memory import with_id
 from controller.library.provenance import Provenance, provenance_of
-from controller.library.results import SignedReport, reports_on, verdict_on
+from controller.library.results import SignedReport, found_worse_before, reports_on, verdict_on
 from controller.library.revision import Revision, diff
 from controller.library.sharing import Evidence, Sharing, Submission, destination
 from controller.library.storage import get_attachment, get_revision, put_attachment
@@ -65,6 +66,8 @@ class Detail(Summary):
     trials: list[SignedReport]
     diff: str
     provenance: Provenance
+    taught: Provenance | None
+    """That of the version which a session wrote, if this one is an edit of it by hand."""
     evidence: Evidence | None
     findings: list[Finding]
     decisions: list[Decision]
@@ -99,7 +102,9 @@ class Proposals:
         return self._share(actor, version, note, events)
 
     def _share(self, actor: Actor, version: Version, note: str, events: list[int]) -> Summary:
-        evidence = Evidence(note=note, events=self._copy(actor, version.provenance, events))
+        with self._library.reading(actor) as catalog:
+            taught = _as_taught(catalog, version).provenance
+        evidence = Evidence(note=note, events=self._copy(actor, taught, events))
         with self._library.writing(actor) as (catalog, draft):
             if catalog.active(version.slot) != version:
                 raise Conflict("It has just changed. Look at it, then share it again.")
@@ -125,21 +130,23 @@ class Proposals:
             summary = self._summary(catalog, proposal)
             base = catalog.holdings.replaces(proposal)
             old = get_revision(connection, base) if base else Revision({})
-            # What was taken back is private again.
-            gone = proposal.outcome == "withdrawn" or proposal.shared.digest in catalog.holdings.erased
+            gone = _is_taken_back(catalog, proposal)
             new = old if gone else get_revision(connection, proposal.shared.digest)
             provenance = provenance_of(proposal.source, self._accounts)
+            source = _as_taught(catalog, proposal.source)
+            taught = provenance_of(source, self._accounts) if source is not proposal.source else None
             attached = None if gone else get_attachment(connection, proposal.evidence)
             if actor.id != proposal.shared.actor and not actor.may("review proposals"):
                 # Whoever shared the same bytes later is not shown the first author's work.
-                provenance, attached = provenance.without_session(), None
+                provenance, taught, attached = provenance.without_session(), None, None
             submission = Submission.model_validate_json(attached) if attached else None
             facts = {
                 "decisions": [self._decision(catalog, record) for record in proposal.decisions],
                 "warnings": [
                     self._warning(catalog, record)
                     for record in catalog.holdings.revoked_ancestors(proposal.source)
-                ],
+                ]
+                + found_worse_before(catalog.holdings, proposal),
                 "standing": self._approvals.standing(catalog, proposal)
                 if summary.state == "pending"
                 else None,
@@ -151,10 +158,20 @@ class Proposals:
         return Detail(
             diff=diff(old.readable(), new.readable()),
             provenance=provenance,
+            taught=taught,
             evidence=submission.evidence if submission else None,
             findings=submission.findings if submission else [],
             **facts,
         )
+
+    def content(self, actor: Actor, proposal_id: str) -> Revision | None:
+        with self._library.reading(actor) as catalog:
+            proposal = find_proposal(catalog, proposal_id)
+            return (
+                None
+                if _is_taken_back(catalog, proposal)
+                else catalog.revision(proposal.shared.digest).readable()
+            )
 
     def approve(self, actor: Actor, proposal_id: str, consent: Consent) -> Summary:
         with self._library.writing(actor) as (catalog, draft):
@@ -224,6 +241,15 @@ class Proposals:
 def _reason(catalog: Catalog, record: r.Record) -> str | None:
     digest = record.change.reason if isinstance(record.change, r.Approve | r.Reject | r.Revoke) else None
     return text.decode() if digest and (text := get_attachment(catalog.connection, digest)) else None
+
+
+def _as_taught(catalog: Catalog, version: Version) -> Version:
+    return next((draft for draft in drafts(catalog.holdings, version) if draft.provenance.observed), version)
+
+
+def _is_taken_back(catalog: Catalog, proposal: Proposal) -> bool:
+    """Then it is private again."""
+    return proposal.outcome == "withdrawn" or proposal.shared.digest in catalog.holdings.erased
 
 
 def _may_see(actor: Actor, proposal: Proposal) -> bool:

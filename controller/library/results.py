@@ -81,3 +81,14 @@ def _trials(holdings: Holdings, proposal: Proposal) -> dict[int, Trial]:
         for record in holdings.trials.get((proposal.shared.digest, proposal.base), ())
         if isinstance(record.change, Trial) and record.index not in holdings.doubted_records
     }
+
+
+def found_worse_before(holdings: Holdings, proposal: Proposal) -> list[str]:
+    """Other bytes shed a bad result, so the reviewer is told of it."""
+    others = {other.shared.digest: other for other in holdings.proposals_for(proposal.shared.slot)}
+    return [
+        f"Another version of it, {digest[:12]}, was trialled. {verdict.summary}"
+        for digest, other in others.items()
+        if digest != proposal.shared.digest and other.base == proposal.base
+        if (verdict := verdict_on(holdings, other)) and verdict.finding == "worse"
+    ]

@@ -9,8 +9,10 @@ from pydantic import BaseModel
 from controller.library.records import Score
 
 ALPHA = 0.05
+WORRYING = 0.25
+"""Short of a verdict, such as three losses to nil, but too far that way to pass for harmless."""
 FEWEST_PAIRS = 6
-"""With fewer, no result could reach that level."""
+"""With fewer, no result could reach a verdict."""
 
 
 class Verdict(BaseModel):
@@ -56,6 +58,9 @@ def shortfall(required: Literal["not-worse", "better"] | None, verdict: Verdict 
         return f"{wanted} Run `hermetic proposals trial ID`."
     if verdict.finding == "worse" or (required == "better" and verdict.finding != "better"):
         return f"{wanted} {verdict.summary}"
-    if (pairs := verdict.kept.pairs or verdict.score.pairs) < FEWEST_PAIRS and verdict.finding != "better":
+    deciding = verdict.kept if verdict.kept.pairs else verdict.score
+    if deciding.losses > deciding.wins and p_value(deciding.wins, deciding.losses) <= WORRYING:
+        return f"{wanted} It lost {deciding.losses} pairs and won {deciding.wins}, so it needs more runs."
+    if (pairs := deciding.pairs) < FEWEST_PAIRS:
         return f"{wanted} It takes {FEWEST_PAIRS} pairs of runs to show harm, and there have been {pairs}."
     return None

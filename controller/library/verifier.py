@@ -112,7 +112,9 @@ class Verifier:
             case r.Share():
                 self._share(record, change)
             case r.Trial():
-                self._pending(record, change)
+                tried = holdings.proposals.get(change.proposal)
+                about = tried and (tried.shared.slot, tried.shared.digest, tried.base)
+                _require(about == (slot, record.digest, change.base), "it is about other content")
                 holdings.trials[record.digest, change.base].append(record)
             case r.Approve():
                 proposal = self._pending(record, change)
@@ -197,7 +199,7 @@ class Verifier:
         _require((record.slot, record.digest) == (shared.slot, shared.digest), "it is about other content")
         return proposal
 
-    def _pending(self, record: r.Record, change: r.Trial | r.Approve | r.Promote) -> Proposal:
+    def _pending(self, record: r.Record, change: r.Approve | r.Promote) -> Proposal:
         proposal = self._undecided(record, change.proposal)
         _require(change.base == proposal.base, "it is about another base")
         _require(not self.holdings.is_stale(proposal), "its base is stale")

@@ -60,24 +60,28 @@ class Conductor:
             results = read_results(catalog.connection, trial.id)
         done = {number: result for number, result in results.items() if result}
         spent = used_up(self._settings.budget, sum((result.spent for result in done.values()), Tally()))
-        if state != "pending" or (spent and len(done) < len(results)):
+        if len(done) == len(results):
+            ending = {"state": "finished"}
+        elif state != "pending" or spent:
             why = f"The trial's budget of {spent} is used up." if state == "pending" else WHY_CLOSED[state]
-            with self._database.write() as connection:
-                stop(connection, trial.id, why)
-        elif len(done) == len(results):
-            report = add_up(trial.id, trial.model, PLAN.validate_json(trial.cases), done)
-            finish = update(trials).where(trials.c.id == trial.id, trials.c.state == "running")
-            with self._library.writing(SYSTEM) as (_, draft):
-                proposal = draft.holdings.proposals[trial.proposal]
-                pending = draft.holdings.state_of(proposal) == "pending"
-                if pending and draft.connection.execute(finish.values(state="finished")).rowcount:
-                    sign_report(draft, proposal, report)
+            ending = {"state": "stopped", "reason": why}
+        else:
+            return
+        report = add_up(trial.id, trial.model, PLAN.validate_json(trial.cases), done)
+        # Or an author could withdraw each proposal whose trial was going badly, and share it anew.
+        counts = ending["state"] == "finished" or report.with_proposal.passes < report.without.passes
+        end = update(trials).where(trials.c.id == trial.id, trials.c.state == "running").values(ending)
+        with self._library.writing(SYSTEM) as (_, draft):
+            if draft.connection.execute(end).rowcount and counts:
+                sign_report(draft, draft.holdings.proposals[trial.proposal], report)
 
     def _start_runs(self, connection: Connection) -> list[str]:
         room = self._settings.parallel - connection.execute(select(func.count()).where(_started)).scalar_one()
         due = _running.join(runs).add_columns(runs.c.number).where(~_started, runs.c.result.is_(None))
         started = []
-        for row in connection.execute(due.order_by(runs.c.number).limit(max(room, 0))).all():
+        for row in connection.execute(
+            due.order_by(None).order_by(runs.c.number, trials.c.id).limit(max(room, 0))
+        ).all():
             session_id = add_session(connection, new_id(), SYSTEM.id, title="Trial")
             prompt = case_of(PLAN.validate_json(row.cases), row.number).case.prompt
             request = e.UserMessage(id=new_id(), text=prompt, budget=self._settings.run)

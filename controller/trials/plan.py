@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel, TypeAdapter
 
-from controller.library.evals import Case, read_cases
+from controller.library.evals import Case, by_essence, standing_cases
 from controller.library.records import Score
 from controller.library.results import Arm, CaseResult, Report, Source
 from controller.library.revision import Revision
@@ -28,12 +28,7 @@ PLAN = TypeAdapter(list[Planned])
 
 def plan_cases(proposed: Revision, current: Revision) -> list[Planned]:
     """A patch also faces every case that it dropped or changed."""
-
-    def essence(case: Case, revision: Revision) -> tuple[str, str, str]:
-        return case.prompt, case.check, case.workspace(revision).digest
-
-    theirs = {essence(case, current): case for case in read_cases(current)}
-    own = {essence(case, proposed): case for case in read_cases(proposed)}
+    theirs, own = standing_cases(current), by_essence(proposed)
     return [
         *(Planned(case=case, source="both" if key in own else "current") for key, case in theirs.items()),
         *(Planned(case=case, source="proposal") for key, case in own.items() if key not in theirs),

@@ -5,28 +5,33 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import structlog
 from sqlalchemy import Row, select, update
+from sqlalchemy.exc import SQLAlchemyError
 
 from controller.accounts import SYSTEM
 from controller.agent.loop import Loop, Role
 from controller.agent.resources import Resources
 from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Toolbox
 from controller.database import Database
-from controller.errors import Conflict, HermeticError
+from controller.errors import INTERNAL_ERROR, Conflict, HermeticError
 from controller.library.revision import Revision
 from controller.sessions import events as e
 from controller.sessions.chain import read_entries
-from controller.sessions.lease import Lease
+from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.state import SessionState
 from controller.trials.plan import PLAN, Planned, Result, case_of, has_proposal
 from controller.trials.tables import runs, trials
 from controller.trials.trials import revisions_of, stop
-from sandbox_image.executor.protocol import WORKSPACE
+from sandbox_image.executor.protocol import HOME, WORKSPACE
 
 WITHHELD = ("cronjob", "session_search", "memory", "skill_manage")
 TOOLS = [tool for tool in (*WORK_TOOLS, *LIBRARY_TOOLS) if tool.tool not in WITHHELD]
-# In a shell of its own, without the functions and options that the agent may have left in its.
-CHECK = "builtin exec /usr/bin/env -u BASH_ENV bash -p -c {}"
+# Without the functions, options and PATH that the agent may have left in its shell.
+PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+CHECK = f"builtin exec /usr/bin/env -i PATH={PATH} HOME={HOME} LANG=C.UTF-8 /bin/bash -c {{}}"
+
+log = structlog.get_logger()
 
 
 class Runner:
@@ -47,9 +52,14 @@ class Runner:
             return False
         try:
             return self._advance(lease, run, take_steps)
-        except HermeticError as error:
+        except (LeaseLost, SQLAlchemyError):
+            raise
+        except Exception as error:  # or the run would hold its place for ever
+            lease.load()  # raises if this worker is stopping, and then the next one carries on
+            if not isinstance(error, HermeticError):
+                log.exception("trial failed", session=lease.session_id)
             with self._database.write() as connection:
-                stop(connection, run.id, str(error))
+                stop(connection, run.id, str(error) if isinstance(error, HermeticError) else INTERNAL_ERROR)
             return False
 
     def _advance(self, lease: Lease, run: Row[*tuple[Any, ...]], take_steps: Callable[[Loop], bool]) -> bool:

@@ -36,7 +36,7 @@ class Progress(BaseModel):
     proposal: str
     state: Literal["running", "finished", "stopped"]
     reason: str
-    """Why it was stopped. Such a trial signs nothing."""
+    """Why it was stopped."""
     runs: int
     done: int
     report: Report

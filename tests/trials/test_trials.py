@@ -82,6 +82,31 @@ def test_a_harmful_skill_is_found_worse_and_sharing_it_anew_does_not_help(author
     assert trial(ana, proposal, runs=5)["verdict"]["finding"] == "worse"
     ana.ok("POST", f"/proposals/{proposal['id']}/reject", reason="Again.")
     assert "Worse: it won 0 and lost 6" in admin.approve(ana.share("build")).json()["detail"]
+    swapped = propose(ana, "echo wrong > out", [BUILD | {"check": "false"}])
+    assert "lost 6" in admin.ok("GET", f"/proposals/{swapped['id']}")["warnings"][0]
+
+
+def test_withdrawing_does_not_erase_a_trial_that_is_going_badly(author):
+    ana = author("echo right > out")
+    path = f"/proposals/{propose(ana, 'echo wrong > out')['id']}"
+    ana.ok("POST", f"{path}/trials", runs=20)
+    eventually(lambda: ana.items(f"{path}/trials")[0]["report"]["without"]["passes"])
+    ana.ok("POST", f"{path}/reject", reason="Again.")
+    eventually(lambda: ana.items(f"{path}/trials")[0]["state"] == "stopped")
+    assert ana.ok("GET", f"/proposals/{ana.share('build')['id']}")["verdict"]["score"]["losses"]
+
+
+def test_a_restart_during_a_check_loses_nothing(author, serve):
+    ana = author("true")
+    proposal = propose(ana, "true", [BUILD | {"check": "touch checking; sleep 3"}])
+    ana.ok("POST", f"/proposals/{proposal['id']}/trials", runs=1)
+    eventually(lambda: list(ana.team.home.rglob("checking")))
+    ana.team.stop()
+    again = serve().person(ana.token)
+    ended = eventually(
+        lambda: (t := again.items(f"/proposals/{proposal['id']}/trials")[0])["state"] != "running" and t
+    )
+    assert (ended["state"], ended["report"]["with_proposal"]["passes"]) == ("finished", 1)
 
 
 def test_a_useless_skill_is_inconclusive_and_not_worse(author, hermetic):
@@ -101,6 +126,7 @@ def test_a_patch_cannot_pass_by_weakening_the_cases(author):
     ended = trial(ana, patch)
     assert [case["source"] for case in ended["report"]["cases"]] == ["current", "proposal"]
     assert ended["verdict"]["summary"].startswith("Worse on the current version's cases")
+    assert "drops-cases" in ana.team.admin.approve(patch).json()["detail"]
 
 
 def test_a_run_has_the_cases_files_and_nothing_of_anyones(author):
@@ -109,7 +135,7 @@ def test_a_run_has_the_cases_files_and_nothing_of_anyones(author):
     ana.do(call("memory", action="add", target="memory", content="Ana's own note."))
     team.plans.by_prompt["Look."] = (
         create_skill("planted"),
-        sh("grep() { return 0; }; export -f grep; cd /"),
+        sh("grep() { return 0; }; export -f grep; ln -s /bin/true ~/bash; PATH=~:$PATH; cd /"),
     )
     cases = [
         {"id": 1, "prompt": "Look.", "files": {"a/b.txt": "x"}, "check": "test -f a/b.txt"},

@@ -2,7 +2,7 @@ import pytest
 from scipy.stats import binomtest
 
 from controller.library.records import Score
-from controller.library.verdict import judge, p_value
+from controller.library.verdict import judge, p_value, shortfall
 
 
 def test_the_test_agrees_with_scipy():
@@ -29,3 +29,12 @@ def test_a_verdict_says_how_many_more_pairs_it_needs(wins, losses, finding, more
 
 def test_new_cases_do_not_outweigh_harm_on_the_old():
     assert judge(Score(pairs=66, wins=60, losses=6), Score(pairs=6, losses=6)).finding == "worse"
+
+
+@pytest.mark.parametrize(
+    ("kept", "passes"),
+    [(Score(pairs=1, losses=1), False), (Score(pairs=6, losses=3), False), (Score(pairs=6, losses=1), True)],
+)
+@pytest.mark.parametrize("required", ["better", "not-worse"])
+def test_winning_its_own_cases_does_not_excuse_a_patch_from_the_old(kept, passes, required):
+    assert (shortfall(required, judge(kept + Score(pairs=20, wins=20), kept)) is None) == passes
