@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from controller.agent.compaction import compact, in_parts, size_in
+from controller.agent.compaction import compact, compress, in_parts, size_in
 from controller.agent.prompt import Prompt, read_prompt
 from controller.agent.resources import NO_MODEL
 from controller.agent.tools import Toolbox
@@ -57,6 +57,17 @@ class Asking:
         except ModelError:
             self._down.clear()
             raise
+
+    def compress(self) -> None:
+        state = self._lease.state
+        if not (chain := self._chain()):
+            raise ModelError(NO_MODEL)
+        self._prompt.refresh(state)
+        self._summariser_is_down = False
+        without = tuple(sorted(self._prompt.recalled or ()))
+        room = int(chain[0].settings.context_length * FULL * self._bytes_per_token())
+        if change := compress(state, room, self._summarise):
+            self._mark(change.model_copy(update={"without": without}))
 
     def _ask(self, offer: Offer, stopping_because: str | None) -> list[e.Event]:
         state = self._lease.state

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from controller.llm import ModelError
 from controller.sessions import events as e
 from controller.sessions.conversation import Message, Window
 from controller.sessions.state import SessionState
 from controller.text import shorten
 
 CLEARED_CHARS = 200
+WORTH_A_SUMMARY = 1000
+"""Bytes. A summary of less would hardly be shorter."""
 
 Summarise = Callable[[str, list[Message]], str | None]
 """From the summary so far and what follows it. None if no summary can be had."""
@@ -37,9 +40,25 @@ def compact(state: SessionState, room: int, summarise: Summarise) -> e.Compacted
             window = replace(window, first=tail, summary=shorten(summary, max(room // 4, 500)))
     if size_in(state, Window(first=tail, cleared=window.cleared)) > room:
         window = replace(window, cleared=len(conversation))
+    return _change_to(state, window)
+
+
+def compress(state: SessionState, room: int, summarise: Summarise) -> e.Compacted | None:
+    """The change that sums up all but the latest messages, however much room is left. None if no gain."""
+    size = size_in(state, state.window)
+    tail = _tail_start(state, min(size, room) // 4)
+    if size - size_in(state, replace(state.window, first=tail)) < WORTH_A_SUMMARY:
+        return None
+    if not (summary := summarise(state.window.summary, state.conversation[state.window.first : tail])):
+        raise ModelError("No summary could be had, so the conversation is as it was.")
+    window = Window(tail, shorten(summary, max(room // 4, 500)), max(state.window.cleared, tail))
+    return _change_to(state, window) if size_in(state, window) < size else None
+
+
+def _change_to(state: SessionState, window: Window) -> e.Compacted | None:
     if window == state.window:
         return None
-    first, cleared = (conversation[at - 1].seq if at else 0 for at in (window.first, window.cleared))
+    first, cleared = (state.conversation[at - 1].seq if at else 0 for at in (window.first, window.cleared))
     return e.Compacted(summarised_through=first, summary=window.summary, cleared_through=cleared)
 
 

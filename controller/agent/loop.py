@@ -8,6 +8,7 @@ from typing import Literal
 
 from controller.agent.asking import Asking
 from controller.agent.calls import Calls
+from controller.agent.compaction import size_in
 from controller.agent.context import load_skill, read_workspace_notes
 from controller.agent.prompt import Prompt
 from controller.agent.recall import PAUSED, RecallFailed, find_recalled, withdraw
@@ -19,6 +20,7 @@ from controller.llm import Interrupted, ModelError
 from controller.oversight.policy import yolo_refusal
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
+from controller.sessions.state import SessionState
 
 Step = Callable[[], None]
 
@@ -72,6 +74,7 @@ class Loop:
         ]
         results += [e.ToolResult(call=c.key, name=c.call.name, text=reason, failed=True) for c in state.calls]
         results += [rollback.ended(reason) for rollback in state.undo.rollbacks]
+        results += [e.CompressEnded(id=request, error=reason) for request in state.compressions]
         if results:
             self._lease.append(*results)
         if state.in_turn:
@@ -94,6 +97,8 @@ class Loop:
             return partial(self._mark, None)
         if state.undo.rollbacks:
             return partial(self._resources.checkpoints.roll_back, self._lease, state.undo.rollbacks[0])
+        if state.compressions:
+            return partial(self._compress, state.compressions[0])
         if state.status != "running":
             return None
         if state.stopped_by_admin:
@@ -124,6 +129,28 @@ class Loop:
         if state.stopping and self._resources.budgets.reached(self._actor.id, state):
             self._resources.fleet.halt(self._lease.session_id)  # or its background processes would go on
         self._mark(e.TurnEnded(outcome="stopped" if state.stopping else "finished", reason=state.stopping))
+
+    def _compress(self, request: str) -> None:
+        state = self._lease.state
+        before, error = size_in(state, state.window), self._why_not_compress()
+        if state.conversation and not error:
+            if state.context is None:  # without it, nothing checks for recalled skills
+                self._freeze_context()
+            try:
+                self._asking.compress()
+            except ModelError as failure:
+                error = str(failure)
+        after = size_in(state, state.window)
+        self._lease.append(e.CompressEnded(id=request, before=before, after=after, error=error))
+
+    def _why_not_compress(self) -> str:
+        state = self._lease.state
+        if state.interrupted:
+            return "Interrupted, so the conversation is as it was."
+        if state.in_turn:
+            return "A turn is under way. Wait for it to end, or interrupt it."
+        # The last turn's own budget ended with it.
+        return self._resources.budgets.reached(self._actor.id, SessionState(state.session_id)) or ""
 
     def _freeze_context(self) -> None:
         notes = read_workspace_notes(self._resources, self._lease) if self._lease.state.has_files else None

@@ -1,20 +1,23 @@
 import re
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Literal
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter
 from pydantic import Field
 
 from controller.accounts import Actor
 from controller.agent.resources import NO_MODEL
+from controller.api.events import follow
 from controller.api.parameters import Body, Caller, Paged, TheService
 from controller.api.sources import Source, fill_workspace
 from controller.database import Page
-from controller.errors import Forbidden, Invalid, OperatorError, Unverified
+from controller.errors import Conflict, Forbidden, Invalid, OperatorError, Unverified
 from controller.ids import new_id
 from controller.oversight.policy import yolo_refusal
 from controller.service import Service
 from controller.sessions import events as e
+from controller.sessions.chain import Entry
 from controller.sessions.store import Session
 from controller.settings.oversight import Budget
 
@@ -115,6 +118,20 @@ def send_message(service: TheService, actor: Caller, session_id: str, body: NewM
 @router.post("/{session_id}/interrupt", status_code=202)
 def interrupt(service: TheService, actor: Caller, session_id: str) -> Session:
     return service.sessions.post(actor, session_id, e.Interrupted())
+
+
+@router.post("/{session_id}/compress", response_model_exclude={"type", "error"})
+async def compress(service: TheService, actor: Caller, session_id: str) -> e.CompressEnded:
+    """Between turns, sum up all but the latest messages for the model. The stored history stays whole."""
+    request = e.CompressRequested(id=new_id())
+    session = await run_sync(service.sessions.post, actor, session_id, request)
+    async with aclosing(follow(service, actor, session_id, session.seq)) as items:
+        while True:
+            event = item.event if isinstance(item := await anext(items), Entry) else None
+            if isinstance(event, e.CompressEnded) and event.id == request.id:
+                if event.error:
+                    raise Conflict(event.error)
+                return event
 
 
 @router.post("/{session_id}/approvals/{call}", status_code=202)

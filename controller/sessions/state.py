@@ -58,6 +58,8 @@ class SessionState:
     conversation: list[Message] = field(default_factory=list)
     window: Window = field(default_factory=Window)
     last_step: e.ModelCall | None = None
+    compressions: list[str] = field(default_factory=list)
+    """The ids of the requests that have no answer yet."""
 
     in_turn: bool = False
     turn_start: int = 0
@@ -119,7 +121,7 @@ class SessionState:
             self.undo.see(entry.event, self.in_turn)
             self.witness.see(entry.seq, entry.event)
             # An interrupt lasts until all that it was aimed at has ended.
-            self.interrupted &= self.in_turn or bool(self.execs)
+            self.interrupted &= self.in_turn or bool(self.execs or self.compressions)
 
     def _follow_turn(self, event: e.Event, at: int) -> None:
         match event:
@@ -221,6 +223,10 @@ class SessionState:
                 self.notes = event
             case e.Compacted():
                 self.window = self._narrowed(event)
+            case e.CompressRequested():
+                self.compressions.append(event.id)
+            case e.CompressEnded():
+                self.compressions.remove(event.id)
             case e.ContextReset():
                 self.window = Window(first=self.turn_start)
                 self.context = self.notes = self.pause = None

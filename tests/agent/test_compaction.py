@@ -1,9 +1,10 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from controller.demo.scripted import call, fail, say
-from tests.support.team import sh
+from controller.demo.scripted import Answer, call, fail, say
+from tests.support.team import eventually, sh
 
 WINDOW = 8000
 TOO_LONG = fail(400, "This model's maximum context length is exceeded.")
@@ -121,3 +122,38 @@ def test_the_summariser_reads_all_that_the_user_said(small):
     assert any(
         "Never touch main." in request.prompt for request in small.model.requests if not request.tool_names
     )
+
+
+def test_compressing_on_request_sums_up_all_but_the_latest(any_team):
+    chat = any_team.admin.session()
+    assert chat.owner.ok("POST", f"{chat.path}/compress")["after"] == 0
+    plan(any_team, map(wordy, range(8)))
+    chat.do()
+    done = chat.owner.ok("POST", f"{chat.path}/compress")
+    assert done["after"] < done["before"] / 3
+    chat.do()
+    sent = json.dumps(any_team.model.requests[-1].body)
+    assert [text in sent for text in ("The story so far.", "Thought 0.", "Thought 7.")] == [True, False, True]
+    assert any_team.user("bo").post(f"{chat.path}/compress").status_code == 404
+
+
+def test_a_compression_that_cannot_be_done_says_why_and_changes_nothing(team, ana):
+    chat = ana.session()
+    chat.do(*map(wordy, range(3)))
+
+    def refusal():
+        response = ana.post(f"{chat.path}/compress")
+        assert response.status_code == 409
+        return response.json()["detail"]
+
+    team.plans.summarise = lambda _: fail(401, "bad key")
+    assert "No summary" in refusal()
+    team.plans.summarise, asked = lambda _: Answer(text="So", ending="stall"), len(team.model.requests)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(refusal)
+        eventually(lambda: len(team.model.requests) > asked)
+        ana.ok("POST", f"{chat.path}/interrupt")
+        assert "Interrupted" in answer.result()
+    chat.do(sh("rm -rf old"))
+    assert "A turn is under way" in refusal()
+    assert (chat.get()["state"], chat.events("compacted")) == ("waiting", [])

@@ -6,6 +6,8 @@ from pydantic import Field, TypeAdapter
 
 from controller.sessions.events.context import (
     Compacted,
+    CompressEnded,
+    CompressRequested,
     ContextFrozen,
     ContextReset,
     ModelChosen,
@@ -65,6 +67,8 @@ __all__ = [
     "CheckpointFailed",
     "CheckpointTaken",
     "Compacted",
+    "CompressEnded",
+    "CompressRequested",
     "ContextFrozen",
     "ContextReset",
     "EgressDecided",
@@ -111,6 +115,8 @@ Event = Annotated[
     | WorkspaceNotes
     | Recalled
     | Compacted
+    | CompressRequested
+    | CompressEnded
     | ContextReset
     | ModelChosen
     | Unattended

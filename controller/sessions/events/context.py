@@ -57,6 +57,22 @@ class Compacted(Frozen):
     """Revisions that were already recalled when the summary was written."""
 
 
+class CompressRequested(Frozen):
+    """The owner asks for a compaction now."""
+
+    type: Literal["compress_requested"] = "compress_requested"
+    id: str
+
+
+class CompressEnded(Frozen):
+    type: Literal["compress_ended"] = "compress_ended"
+    id: str
+    before: int = 0
+    after: int = 0
+    """The bytes of conversation that the model is shown. They equal `before` if nothing could be saved."""
+    error: str = ""
+
+
 class ContextReset(Frozen):
     """The model is shown nothing from before this turn."""
 
