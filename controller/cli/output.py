@@ -77,7 +77,11 @@ def ask(question: str) -> str:
     """Only what is typed after the question counts."""
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     note(f"{question} ", "bold", end="")
-    return sys.stdin.readline().strip()
+    try:
+        return sys.stdin.readline().strip()
+    except KeyboardInterrupt:
+        note()  # what follows starts on a line of its own
+        raise
 
 
 def confirm(question: str) -> bool:

@@ -78,7 +78,7 @@ def attach(session_id: Annotated[str, typer.Argument(metavar="SESSION")]) -> Non
     """
     with connect() as client:
         session = client.get(route("sessions", session_id))
-        _see_out(client, session, Turn.latest(client, session_id), report=True)
+        _see_out(client, session, Turn.latest(client, session_id), report=True, detach=True)
 
 
 def open_session(
@@ -95,8 +95,8 @@ def open_session(
     return session
 
 
-def _see_out(client: Client, session: Json, turn: Turn, *, report: bool) -> None:
-    ended = watch(turn)
+def _see_out(client: Client, session: Json, turn: Turn, *, report: bool, detach: bool = False) -> None:
+    ended = watch(turn, detach=detach)
     if report:
         tell_report(client, session["id"], note)
     offer_lessons(client, session["id"], ask=sys.stdin.isatty())

@@ -80,6 +80,8 @@ def describe_event(event: Json) -> str | None:
             return f"Approval needed ({event['risk']}):\n{quoted(event['command'])}"
         case "approval_decided":
             return "Approved." if event["approved"] else "Denied."
+        case "compacted":
+            return "The conversation was compacted."
         case "notice":
             return f"Notice: {event['text']}"
         case "turn_ended" if event["outcome"] != "finished":

@@ -13,13 +13,13 @@ LASTS = {"y": "once", "yes": "once", "s": "session", "a": "always", "always": "a
 UNATTENDED = "Nobody was at a terminal to approve it."
 
 
-def watch(turn: Turn) -> Json:
+def watch(turn: Turn, view: "TurnView | None" = None, *, detach: bool = False) -> Json:
     """Follow the turn, and return its `turn_ended`. Ctrl-C interrupts it; a second one stops the waiting."""
-    view = TurnView(turn)
+    view = view or TurnView(turn)
     try:
         view.follow()
     except KeyboardInterrupt:
-        if turn.attached:
+        if detach:
             raise
         turn.interrupt()
         if not turn.message_id:
@@ -60,8 +60,7 @@ class TurnView:
     def _show(self, event: Json) -> None:
         match event["type"]:
             case "text" if self._live:
-                self._shown += event["text"]
-                say(event["text"], end="")
+                self._write(event["text"])
             case "gap":
                 self._live = False
             case "retry":
@@ -74,6 +73,7 @@ class TurnView:
                 note(describe_call(event["name"], event["arguments"]), None)
             case "tool_result":
                 note(describe_result(event["text"]))
+                self._end_message()  # the next one is seen from its start
             case "approval_requested" if not self.interrupted and self._turn.is_waiting_for(event["call"]):
                 self._ask(event)
             case "notice":
@@ -88,17 +88,27 @@ class TurnView:
     def _complete(self, text: str) -> None:
         shown, whole = self._shown.lstrip(), text.strip()
         if whole.startswith(shown):
-            say(whole.removeprefix(shown), end="")
-            self._shown += whole.removeprefix(shown)
+            self._write(whole.removeprefix(shown))
         elif whole != shown.rstrip():
             self._end_message()
             note("The live text above was not exact. The message reads:", "yellow")
-            say(whole)
+            self._write(whole)
         self._end_message()
 
-    def _end_message(self) -> None:
-        if self._shown and not self._shown.endswith("\n"):
+    def _write(self, text: str) -> None:
+        self._shown += text
+        self._print(text)
+
+    def _print(self, text: str) -> None:
+        say(text, end="")
+
+    def _finish_printing(self) -> None:
+        if not self._shown.endswith("\n"):
             say()
+
+    def _end_message(self) -> None:
+        if self._shown:
+            self._finish_printing()
         self._shown, self._live = "", sys.stdout.isatty()
 
     def _ask(self, request: Json) -> None:

@@ -19,8 +19,9 @@ class Turn:
         self._client = client
         self._session = session_id
         self._message = {"text": text, "budget": budget}
-        self.attached = text is None
         self._after: int = client.get(route("sessions", session_id))["seq"]
+        self._past = 0
+        """The last event that was stored before we attached."""
         self._begun = False
         self._opened_at = math.inf
         self.message_id: str | None = None
@@ -31,7 +32,7 @@ class Turn:
         """The turn that is under way, or else the last."""
         turn, session = cls(client, session_id, None), client.get(route("sessions", session_id))
         running, turn._after = session["state"] in ("running", "waiting"), session["seq"]
-        first, ended = None, True
+        turn._past, first, ended = session["seq"], None, True
         for event in client.items(route("sessions", session_id, "events")):
             if event["seq"] > session["seq"]:
                 break
@@ -102,3 +103,5 @@ class Turn:
                 yield event
                 if self.ended:
                     return
+                if "seq" in event and event["seq"] <= self._past:
+                    yield {"type": "gap"}

@@ -1,9 +1,24 @@
+import io
 import re
+import subprocess
+import sys
 
-from controller.demo.scripted import call, fail, say
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rich.console import Console
+
+from controller.cli.chat.editor import HISTORY_ENTRIES, PrivateHistory
+from controller.cli.chat.markdown import render, split_settled
+from controller.demo.scripted import Answer, call, fail, say
+from controller.display import ACTIVE
+from tests.support.cli import COMMAND, Terminal
 from tests.support.team import Chat, create_skill, eventually, sh
 
 RISKY = "mkdir old; rm -rf old; echo $((6 * 7))-gone"
+CAPABLE = {"TERM": "xterm", "NO_COLOR": "", "PROMPT_TOOLKIT_NO_CPR": "1"}
+PIECES = ["\n", "\n\n", "```", "- ", "1. ", "> ", "# ", "|a|b|\n|-|-|\n", "**", "`", "word", "[x](", ")", "<"]
+HOSTILE = ["\x1b]8;;http://a.b\x07", "\x1b", "[2J", "\x9b", "&#27;", "&#x202e;", "<http://a.b/%1b%e2%80%ae>"]
 
 
 def test_a_piped_chat(hermetic, ana):
@@ -66,3 +81,118 @@ def test_learn_a_skill_by_name_and_undo(hermetic, team, ana):
     assert terminal.wait() == 0
     assert "[Use the skill build:]" in team.model.requests[-1].prompt
     assert ana.skills() == set()
+
+
+def test_help_loads_neither_the_server_nor_the_terminal_libraries():
+    command = [sys.executable, "-X", "importtime", "-m", "controller", "--help"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "controller.cli.chat" in loaded
+    heavy = {"rich", "prompt_toolkit", "fastapi", "sqlalchemy", "controller.service", "controller.server"}
+    assert not loaded & heavy
+
+
+def test_the_commands_for_files_models_and_the_window(hermetic, serve):
+    ana = serve(models='{"small": {}}').admin
+    write = ana.plans.add(sh(r"printf 'new\033[2J\n' > file"), say("Walrus. " + "blah " * 900))
+    lines = ["/compress", "/model small", "/model", write, "/diff", "/rollback", "!ls | wc -l", "/usage"]
+    printed = hermetic.ok(ana, "chat", typed="\n".join([*lines, "/search walrus", "/compress"]), **CAPABLE)
+    assert "\x1b" not in printed
+    assert re.search(
+        r"too short.*  scripted.*\* small.*added +file.*\+new<U\+001B>\[2J.*/rollback \w+\n0\n"
+        r".*small +2 .*assistant: .*Walrus.*Compressed the conversation",
+        printed,
+        re.DOTALL,
+    )
+
+
+@pytest.mark.parametrize("pipeline", ['"$@" | cat', 'head -n 2 | "$@"'])
+def test_a_chat_that_is_piped_either_way_has_no_escape_codes(hermetic, ana, pipeline):
+    command = ["/bin/sh", "-c", pipeline, "sh", *COMMAND, "chat"]
+    hermetic.terminals.append(terminal := Terminal(command, hermetic.environment(ana, **CAPABLE)))
+    terminal.type(f"{ana.plans.add(sh('true'), say('**Bold**'))}\n/quit\n")
+    terminal.wait()
+    assert "**Bold**" in terminal.screen
+    assert "\x1b" not in terminal.screen
+
+
+def test_a_capable_terminal_pastes_completes_approves_and_interrupts(hermetic, team, ana):
+    reply = Answer(text="**Bold** [a](http://a.b) \x1b]0;title\x07\n\nStill going", ending="stall")
+    prompt = ana.plans.add(sh(RISKY), reply)
+    terminal = hermetic.terminal(ana, "chat", **CAPABLE)
+    terminal.expect("\x1b[?2004h")
+    terminal.type("/compr")
+    terminal.expect("free the model's window")
+    terminal.type(f"\x03\x1b[200~{prompt}\r/new\x1b[201~\x1b\rthird\\\rfourth\r")
+    terminal.expect("or type why not]")
+    terminal.type("y\r")
+    terminal.expect("Still going")
+    terminal.press_ctrl_c()
+    terminal.expect("The turn was interrupted.")
+    terminal.expect("\x1b[?2004h")
+    terminal.type("/model scr")
+    terminal.expect("scripted")
+    terminal.type("\x03!echo $((6 * 7))-live; sleep 600\r")
+    terminal.expect("42-live")
+    terminal.press_ctrl_c()
+    terminal.expect("Interrupted.")
+    terminal.expect("\x1b[?2004h")
+    terminal.type("\x04")
+    assert terminal.wait() == 0
+    assert team.model.requests[0].prompt == f"{prompt}\n/new\nthird\nfourth"
+    assert "\x1b[1mBold" in terminal.screen
+    assert "\x1b]" not in terminal.screen
+    assert "fourth" in (hermetic.home / "chat-history").read_text()
+
+
+def test_continuing_recalls_the_conversation_and_attaches_to_its_turn(hermetic, ana):
+    assert "no session to resume" in hermetic.fails(ana, "chat", "--continue")
+    chat = ana.session()
+    chat.do(say("Earlier."))
+    chat.start(say("Clearing up.") + sh(RISKY), sh("sleep 600"))
+    chat.settle()
+    ana.session(yolo=True)  # newer, but nothing was said in it
+    terminal = hermetic.terminal(ana, "chat", "--continue")
+    terminal.expect("or type why not]")
+    terminal.type("y\n")
+    terminal.expect("$ sleep 600")
+    terminal.press_ctrl_c()
+    assert chat.outcome() == "interrupted"
+    assert [terminal.screen.count(text) for text in ("Earlier.", "Task 2.", "Clearing up.")] == [1, 1, 1]
+    terminal = hermetic.terminal(ana, "chat", "--resume")
+    terminal.expect("Resume which?")
+    terminal.type("1\n")
+    terminal.expect(f"Session {chat.id}")
+    terminal.expect("The turn was interrupted.")
+
+
+def test_history_is_private_bounded_and_bears_damage(tmp_path):
+    path = tmp_path / "history"
+    path.write_bytes(b'"old"\n' * HISTORY_ENTRIES + b"\xff{\n")
+    for entry in ("two\nlines", " secret"):
+        PrivateHistory(path).store_string(entry)
+    assert list(PrivateHistory(path).load_history_strings()) == [
+        "two\nlines",
+        *["old"] * (HISTORY_ENTRIES - 2),
+    ]
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.sampled_from(PIECES + HOSTILE), max_size=25))
+def test_streamed_markdown_reads_as_the_whole_does_and_nothing_in_it_acts(chunks):
+    console = Console(file=io.StringIO(), width=200)
+    lines, draft = [], ""
+    for chunk in chunks:
+        settled, draft = split_settled(draft + chunk)
+        lines += render(console, settled)
+    lines += render(console, draft)
+    whole = render(console, "".join(chunks))
+    assert [line.plain for line in lines if line] == [line.plain for line in whole if line]
+    assert not any(ACTIVE.search(line.plain) for line in lines)
+    assert not any(span.style.link for line in lines for span in line.spans)
+
+
+@pytest.mark.parametrize("text", ["> " * 30 + "kept", "List<kept>", "![a](http://kept)", "[a]: http://kept"])
+def test_markdown_that_rich_would_drop_is_shown(text):
+    assert "kept" in "".join(line.plain for line in render(Console(width=80), text))

@@ -1,0 +1,52 @@
+"""`hermetic chat`. Only a chat on a capable terminal loads rich and prompt-toolkit."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from controller.cli.chat.conversation import Chat
+from controller.cli.chat.lines import Lines
+from controller.cli.chat.resuming import choose_session, latest_session
+from controller.cli.run import Model, Resume, Yolo, open_session
+from controller.client import connect
+from controller.errors import Invalid
+
+app = typer.Typer()
+
+
+@app.command()
+def chat(
+    session_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A session to resume.")] = None,
+    yolo: Yolo = False,
+    latest: Annotated[bool, typer.Option("--continue", "-c", help="Resume your latest session.")] = False,
+    resume: Annotated[bool, typer.Option("--resume", "-r", help="Resume ID, or pick from a list.")] = False,
+    session: Resume = None,
+    model: Model = None,
+) -> None:
+    """Talk with the agent.
+
+    Type `/help` for the commands and keys. Ctrl-C interrupts the agent, and Ctrl-D leaves. When the lines
+    are piped in, each is a message or a command, risky commands are denied unless yolo is on, and the first
+    failure ends the chat with a non-zero status.
+    """
+    if sum([latest, resume or session_id is not None, session is not None]) > 1:
+        raise Invalid("Give only one of --continue, --resume and --session.")
+    piped = not (sys.stdin.isatty() and sys.stdout.isatty())
+    if piped:
+        os.environ["NO_COLOR"] = "1"
+    with connect() as client:
+        chosen = session if session_id is None else session_id
+        if latest:
+            chosen = latest_session(client)
+        elif resume and chosen is None:
+            chosen = choose_session(client)
+        opened = open_session(client, chosen, yolo=yolo, model=model)
+        if piped or not sys.stderr.isatty() or os.environ.get("TERM", "dumb") in ("dumb", "unknown", ""):
+            front = Lines(client)
+        else:
+            from controller.cli.chat.terminal import Terminal
+
+            front = Terminal(client)
+        Chat(client, front, opened).converse(resumed=chosen is not None)

@@ -1,0 +1,153 @@
+"""The slash commands. Help and completion are made from the same table."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from controller.cli.chat.lines import Lines
+from controller.cli.chat.reviews import Reviews
+from controller.cli.chat.status import Status
+from controller.cli.checkpoints import diff
+from controller.cli.memory import list_memory
+from controller.cli.output import note, one_line, revealed, say, say_diff, say_listing
+from controller.cli.run import open_session
+from controller.cli.search import search
+from controller.cli.skills import list_skills
+from controller.client import Client, Json, route
+from controller.errors import Invalid
+
+MAX_PATCH_BYTES = 100_000
+MORE_HELP = """\
+/NAME [MESSAGE]         use that skill
+!COMMAND                run a command of your own in the sandbox
+
+Enter sends. Alt-Enter, Ctrl-J or a final \\ starts a new line.
+Tab completes. Up and Ctrl-R go through your history.
+Ctrl-C interrupts the agent, or clears the line. Ctrl-D leaves.
+A line that starts with a space is always a message, and stays out of history."""
+
+
+@dataclass(frozen=True)
+class Command:
+    run: Callable[..., None]
+    does: str
+    takes: str = ""
+
+
+class Commands:
+    def __init__(self, client: Client, front: Lines, session: Json) -> None:
+        self._client = client
+        self._front = front
+        self.status = Status(session)
+        self.reviews = Reviews(client)
+
+    @property
+    def session_id(self) -> str:
+        return str(self.status.session["id"])
+
+    def yolo(self) -> None:
+        self._change(yolo=not self._client.get(route("sessions", self.session_id))["yolo"])
+        if self.status.session["yolo"]:
+            note("Yolo is on: risky commands run without asking.", "yellow")
+        else:
+            note("Yolo is off: risky commands need your approval.")
+
+    def search(self, words: str) -> None:
+        if not words:
+            raise Invalid("Say what to look for: /search WORDS")
+        search([words])
+
+    def diff(self, since: str) -> None:
+        if since not in ("", "all"):
+            raise Invalid("Type /diff for the last turn, or /diff all for the whole session.")
+        path, patch = route("sessions", self.session_id, "patch") + "?since=start" * bool(since), b""
+        diff(self.session_id, whole_run=bool(since))
+        with self._front.busy("Comparing"), self._client.download(path) as chunks:
+            for chunk in chunks:
+                if len(patch := patch + chunk) > MAX_PATCH_BYTES:
+                    break
+        if patch:
+            say_diff(patch[:MAX_PATCH_BYTES].decode(errors="backslashreplace"))
+        if len(patch) > MAX_PATCH_BYTES:
+            note(f"There is more: hermetic diff {self.session_id} --patch{' --all' * bool(since)}")
+
+    def rollback(self, checkpoint: str) -> None:
+        with self._front.busy("Rolling back"):
+            done = self._wait_for("rollback", checkpoint=checkpoint or None)
+        undo = f"To undo that: /rollback {done['undo']}" if done["undo"] else "It cannot be undone."
+        say(f"Rolled back to {done['checkpoint']}. {undo}")
+
+    def compress(self) -> None:
+        with self._front.busy("Compressing"):
+            done = self._wait_for("compress")
+        if done["after"] < done["before"]:
+            say(f"Compressed the conversation from {done['before']:,} to {done['after']:,} bytes.")
+        else:
+            say("The conversation is too short to compress.")
+
+    def model(self, name: str) -> None:
+        if name:
+            self._change(model=name)
+            return note(f"This session now uses {name}.")
+        for model in self._client.items("/models"):
+            mark = "*" if self.status.uses(model) else " "
+            say(f"{mark} {revealed(model['name'])}  ({model['context_length']:,} tokens)")
+        return None
+
+    def usage(self) -> None:
+        spent = self._client.items("/usage", session_id=self.session_id)
+        columns = "model", "calls", "input_tokens", "cached_tokens", "output_tokens", "cost"
+        say_listing(spent, False, "This session has not asked a model yet.", *columns)
+
+    def new(self) -> None:
+        self.status = Status(open_session(self._client, None, yolo=False))
+        note(f"New session {self.session_id}. Yolo is off.")
+
+    def help(self) -> None:
+        for name, command in COMMANDS.items():
+            say(f"{name + ' ' + command.takes:24}{command.does}")
+        say(MORE_HELP)
+
+    def quit(self) -> None:
+        raise EOFError
+
+    def shell(self, command: str) -> None:
+        if not command.strip():
+            raise Invalid("Put a command after the !, as in !ls")
+        with self._front.busy(one_line(command, 40), output_of=self.session_id):
+            result = self._wait_for("exec", command=command)
+        for text, show in ((result["stdout"], say), (result["stderr"], note)):
+            if text:
+                show(text.removesuffix("\n"), None)
+        remarks = [flag.replace("_", " ") for flag in ("timed_out", "truncated") if result[flag]]
+        if remarks or result["exit_code"]:
+            note(f"[{'; '.join([*remarks, 'exit code'])} {result['exit_code']}]")
+
+    def _change(self, **change: object) -> None:
+        self.status.session = self._client.request("PATCH", route("sessions", self.session_id), json=change)
+
+    def _wait_for(self, action: str, **body: object) -> Json:
+        path = route("sessions", self.session_id)
+        try:
+            # The service bounds the time.
+            return self._client.request("POST", f"{path}/{action}", json=body, timeout=None)
+        except KeyboardInterrupt:
+            self._client.post(f"{path}/interrupt")
+            raise
+
+
+COMMANDS = {
+    "/yolo": Command(Commands.yolo, "run risky commands without asking, or stop doing so"),
+    "/skills": Command(lambda _: list_skills(), "list the skills that the agent can load"),
+    "/memory": Command(lambda _: list_memory(), "list what the agent remembers"),
+    "/learn": Command(lambda chat: chat.reviews.request(chat.session_id), "review this session for lessons"),
+    "/undo": Command(lambda chat: chat.reviews.undo(), "take back what the last review learned"),
+    "/search": Command(Commands.search, "find messages in your sessions", "WORDS"),
+    "/diff": Command(Commands.diff, "show what the last turn, or every turn, changed", "[all]"),
+    "/rollback": Command(Commands.rollback, "restore the files to before the last turn", "[CHECKPOINT]"),
+    "/compress": Command(Commands.compress, "sum up the conversation, to free the model's window"),
+    "/model": Command(Commands.model, "list the models, or switch to one", "[NAME]"),
+    "/usage": Command(Commands.usage, "show this session's tokens and cost"),
+    "/new": Command(Commands.new, "start a new session, with a new workspace"),
+    "/help": Command(Commands.help, "list the commands and keys"),
+    "/quit": Command(Commands.quit, "leave"),
+}

@@ -1,0 +1,71 @@
+"""Finding a session to go back to, and recalling where it stood."""
+
+import sys
+from collections.abc import Iterator
+from itertools import islice
+
+from controller.cli.chat.lines import Lines
+from controller.cli.output import ask, note, one_line, plain, revealed, say, when
+from controller.cli.sessions import describe_event
+from controller.client import Client, Json, route
+from controller.errors import Invalid, NotFound
+
+CHOICES = 10
+RECENT_MESSAGES = 3
+RECENT_EVENTS = 30
+OPENINGS = ("user_message", "exec_requested")
+
+
+def latest_session(client: Client) -> str:
+    return str(_recent(client, 1)[0]["id"])
+
+
+def choose_session(client: Client) -> str:
+    if not sys.stdin.isatty():
+        raise Invalid("There is no terminal to pick a session on. Give its id, or use --continue.")
+    choices = {str(number): session for number, session in enumerate(_recent(client, CHOICES), 1)}
+    for number, session in choices.items():
+        title = revealed(one_line(session["title"], 48)) or "(no title)"
+        note(f"{number:>2}  {when(session['updated_at'])}  {session['state']:7}  {title}", None)
+    while (answer := ask("Resume which? [1]") or "1") not in choices:
+        note(f"Type a number from 1 to {len(choices)}, or press Ctrl-C.", "red")
+    return str(choices[answer]["id"])
+
+
+def recap(front: Lines, events: list[Json]) -> None:
+    told = [event for event in events if describe_event(event)]
+    openings = [at for at, event in enumerate(told) if event["type"] in OPENINGS]
+    start = max(min(openings[-RECENT_MESSAGES:], default=0), len(told) - RECENT_EVENTS)
+    if start:
+        note("Earlier messages are left out. `hermetic sessions show` prints them all.")
+    for event in told[start:]:
+        if event["type"] in OPENINGS:
+            typed = event["text"] if "text" in event else f"!{event['command']}"
+            say("\n> " + plain(typed).replace("\n", "\n  "), "bold")
+        elif event["type"] == "assistant_message":
+            front.show_reply(event["text"])
+        else:
+            note(describe_event(event) or "")
+
+
+def before_the_work(events: list[Json]) -> list[Json]:
+    """Up to the message that began the open turn, since attaching to that shows the rest."""
+    ended = max((at for at, event in enumerate(events) if event["type"] == "turn_ended"), default=0)
+    begun = (at for at in range(ended, len(events)) if events[at]["type"] == "user_message")
+    return events[: next(begun, len(events)) + 1]
+
+
+def _recent(client: Client, count: int) -> list[Json]:
+    if not (found := list(islice(_conversations(client), count))):
+        raise NotFound("You have no session to resume. Start one with `hermetic chat`.")
+    return found
+
+
+def _conversations(client: Client) -> Iterator[Json]:
+    """Last used first, without scheduled runs and chats that were left at once."""
+    for session in sorted(client.items("/sessions", limit="1000"), key=lambda each: -each["updated_at"]):
+        if not session["damage"] and (session["title"] or session["seq"]):
+            first = client.get(route("sessions", session["id"], "events"), limit="10")["items"]
+            kinds = {event["type"] for event in first}
+            if "unattended" not in kinds and (session["title"] or "exec_requested" in kinds):
+                yield session
