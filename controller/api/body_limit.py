@@ -11,6 +11,9 @@ from sandbox_image.executor.protocol import MAX_TRANSFER
 
 MAX_JSON_BYTES = 4 << 20
 TRANSFERS = re.compile(r"/api/v1/sessions/[^/]+/(files|folders)(/|$)")
+# The console's form waits in a temporary file, where the API's upload is streamed.
+MAX_FORM_UPLOAD_BYTES = 100 << 20
+FORM_UPLOAD = re.compile(r"/sessions/[^/]+/files")
 
 
 class BodyLimit:
@@ -23,6 +26,8 @@ class BodyLimit:
         limit = MAX_TRANSFER if TRANSFERS.match(scope["path"]) else MAX_JSON_BYTES
         if scope["path"].startswith("/api/v1/imports/"):
             limit = MAX_PARCEL_BYTES
+        elif FORM_UPLOAD.fullmatch(scope["path"]):
+            limit = MAX_FORM_UPLOAD_BYTES
         declared, received = int(Headers(scope=scope).get("content-length", 0)), 0
 
         async def counted() -> Message:

@@ -59,7 +59,7 @@ def download_file(service: TheService, actor: Caller, session_id: str, path: str
 @router.put("/{session_id}/files/{path:path}")
 def upload_file(service: TheService, actor: Caller, session_id: str, path: str, request: Request) -> Stored:
     """Store the body as a file, whole or not at all."""
-    return _write(service, actor, session_id, path, request, Sandbox.write_file)
+    return store(service, actor, session_id, path, _blocking(request.stream()), Sandbox.write_file)
 
 
 @router.get("/{session_id}/folders/{path:path}", response_class=StreamingResponse)
@@ -71,7 +71,7 @@ def download_folder(service: TheService, actor: Caller, session_id: str, path: s
 @router.put("/{session_id}/folders/{path:path}")
 def upload_folder(service: TheService, actor: Caller, session_id: str, path: str, request: Request) -> Stored:
     """Merge a tar stream, which may be compressed, into a folder, whole or not at all."""
-    return _write(service, actor, session_id, path or ".", request, Sandbox.write_folder)
+    return store(service, actor, session_id, path or ".", _blocking(request.stream()), Sandbox.write_folder)
 
 
 def _read(
@@ -87,17 +87,16 @@ def _read(
         yield from read(sandbox, path)
 
 
-def _write(
+def store(
     service: Service,
     actor: Actor,
     session_id: str,
     path: str,
-    request: Request,
+    body: Iterator[bytes],
     write: Callable[[Sandbox, str, Iterable[bytes]], int],
 ) -> Stored:
     service.sessions.get(actor, session_id)
     _require_inside_workspace(path)
-    body = _blocking(request.stream())
     first = next(body, b"")  # a body that is declared too large is refused here
     # Recorded first, so that no lesson can draw on the upload without its provenance saying so.
     service.sessions.post(actor, session_id, FileUploaded(path=path))
