@@ -14,6 +14,7 @@ from controller.errors import Unverified
 from controller.sessions import events as e
 from controller.sessions.chain import link, read_entries
 from controller.sessions.inbox import STARTS_WORK
+from controller.sessions.news import note_news
 from controller.sessions.scrubbing import SecretsOf, scrub, scrub_text
 from controller.sessions.state import SessionState
 from controller.sessions.tables import events, inbox, loads, sessions
@@ -48,6 +49,7 @@ class Lease:
         self._secrets_of = secrets_of
         self._secrets: Sequence[str] = ()
         self._mail = 0
+        self._told = 0
         self._last_interrupt = 0
         self._signalling = threading.Lock()
 
@@ -70,6 +72,7 @@ class Lease:
         """Commit events, and whatever `also` writes, as one. After a failure the lease must be given up."""
         rows, had = [], set(self.state.witness.since)
         in_tools, self._secrets = self.state.meter.unbilled, self._secrets_of(self.user_id)
+        scheduled, self._told = self.state.unattended, 0
         for event in new:
             entry, row = link(
                 self.session_id, self.state.seq + 1, self.state.head, scrub(event, self._secrets)
@@ -90,6 +93,8 @@ class Lease:
                 )
             for event in new:
                 self._account_for(connection, event, in_tools)
+                if not self.parent_id and self.user_id != SYSTEM.id:
+                    note_news(connection, self.session_id, event, yolo=self.state.yolo, scheduled=scheduled)
             if also:
                 also(connection)
             if mail and status != "running":
@@ -117,7 +122,12 @@ class Lease:
     def tell(self, **notice: object) -> None:
         """Show watchers something that is not stored."""
         if isinstance(text := notice.get("text"), str):
-            notice["text"] = scrub_text(text, self._secrets)
+            notice["text"] = text = scrub_text(text, self._secrets)
+            if notice["type"] == "text":  # with its place, so that a watcher can tell when a piece is missing
+                notice |= {"follows": self.state.seq, "offset": self._told}
+                self._told += len(text)
+            elif notice["type"] == "retry" and self._told:
+                self._told += 1  # what comes next does not join on
         self._live.publish(self.session_id, notice)
 
     def take_mail(self) -> None:

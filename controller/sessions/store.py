@@ -65,11 +65,11 @@ class Sessions:
         title = scrub_text(title, self.secrets_of(actor.id))
         with self._database.write() as connection:
             session_id = add_session(connection, new_id(), actor.id, title=title, yolo=yolo, profile=profile)
-            return _owned(connection, actor, session_id)
+            return owned(connection, actor, session_id)
 
     def get(self, actor: Actor, session_id: str) -> Session:
         with self._database.read() as connection:
-            return _owned(connection, actor, session_id)
+            return owned(connection, actor, session_id)
 
     def page(self, actor: Actor, paging: Paging) -> Page[Session]:
         """Newest first. Background reviews are reached through the session that they review."""
@@ -82,7 +82,7 @@ class Sessions:
 
     def entries(self, actor: Actor, session_id: str, after: int = 0, limit: int | None = None) -> list[Entry]:
         with self._database.read() as connection:
-            _owned(connection, actor, session_id)
+            owned(connection, actor, session_id)
             return read_entries(connection, session_id, after, limit)
 
     def post(
@@ -94,35 +94,42 @@ class Sessions:
                 "That command holds the value of a stored secret, which must stay out of sandboxes."
             )
         with self._database.write() as connection:
-            session = _owned(connection, actor, session_id, lock=True)
-            session.require_sound()
-            if not isinstance(event, e.Interrupted):
-                session.require_own_work()
-            change = update(sessions).where(sessions.c.id == session_id)
-            if session.expires_at:
-                connection.execute(change.values(expires_at=None))
-            if isinstance(event, e.UserMessage) and session.state in ("idle", "paused"):
-                _check_room_to_run(connection, actor)
-            match event:
-                case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:
-                    raise Conflict("That command is not waiting for approval.")
-                case e.YoloChanged():
-                    connection.execute(change.values(yolo=event.yolo))
-                case e.ModelChosen():
-                    connection.execute(change.values(model=event.model))
-                case e.UserMessage() if not session.title:
-                    connection.execute(change.values(title=_one_line(event.text)[:TITLE_CHARS]))
-            post(connection, session_id, *ahead, event)
-            session = _owned(connection, actor, session_id)
+            session = post_as(connection, actor, session_id, event, ahead)
         self._jobs.wake(session_id, "interactive")
         return session
 
     def delete(self, actor: Actor, session_id: str) -> None:
         with self._database.write() as connection:
-            _owned(connection, actor, session_id)
+            owned(connection, actor, session_id)
             # Reviews first: that is the order in which one that is ending takes its locks.
             connection.execute(delete(sessions).where(sessions.c.parent_id == session_id))
             connection.execute(delete(sessions).where(sessions.c.id == session_id))
+
+
+def post_as(
+    connection: Connection, actor: Actor, session_id: str, event: e.Event, ahead: Sequence[e.Event]
+) -> Session:
+    """The caller has scrubbed the event, and wakes the session after its transaction commits."""
+    session = owned(connection, actor, session_id, lock=True)
+    session.require_sound()
+    if not isinstance(event, e.Interrupted):
+        session.require_own_work()
+    change = update(sessions).where(sessions.c.id == session_id)
+    if session.expires_at:
+        connection.execute(change.values(expires_at=None))
+    if isinstance(event, e.UserMessage) and session.state in ("idle", "paused"):
+        _check_room_to_run(connection, actor)
+    match event:
+        case e.ApprovalDecided() if not session.approval or session.approval.call != event.call:
+            raise Conflict("That command is not waiting for approval.")
+        case e.YoloChanged():
+            connection.execute(change.values(yolo=event.yolo))
+        case e.ModelChosen():
+            connection.execute(change.values(model=event.model))
+        case e.UserMessage() if not session.title:
+            connection.execute(change.values(title=_one_line(event.text)[:TITLE_CHARS]))
+    post(connection, session_id, *ahead, event)
+    return owned(connection, actor, session_id)
 
 
 def add_session(
@@ -168,7 +175,7 @@ def _of(actor: Actor) -> Select[*tuple[object, ...]]:
     return select(sessions).where(sessions.c.user_id == actor.id)
 
 
-def _owned(connection: Connection, actor: Actor, session_id: str, *, lock: bool = False) -> Session:
+def owned(connection: Connection, actor: Actor, session_id: str, *, lock: bool = False) -> Session:
     query = _of(actor).where(sessions.c.id == session_id)
     row = is_id(session_id) and connection.execute(query.with_for_update() if lock else query).first()
     if not row:

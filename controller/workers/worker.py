@@ -18,6 +18,7 @@ from controller.diagnosis import Diagnoses, Drafter
 from controller.errors import Unverified
 from controller.learning.review import Reviews
 from controller.learning.tools import REVIEW_TOOLS
+from controller.notifications import Announcer, Courier
 from controller.service import Service
 from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.leases import Leases
@@ -63,6 +64,10 @@ class Worker:
         self._drafter = Drafter(
             service.database, self._resources, service.intake, service.trials, self._agent.toolbox.schemas
         )
+        self._announcer = Announcer(service.database, service.ledger, settings)
+        self._couriers = [
+            Courier(service.database, settings, name) for name in settings.notifications.webhooks
+        ]
 
     def start(self) -> None:
         self._every(0, self._queue.take_job)
@@ -77,6 +82,10 @@ class Worker:
         self._every(2, self._resources.search.catch_up)
         self._every(30, self._workspaces.remove_abandoned)
         self._every(1, self._drafter.tend)
+        self._every(1, self._announcer.tend)
+        self._every(3600, self._announcer.forget_old)
+        for courier in self._couriers:
+            self._every(1, courier.send_next)  # Slack takes one message a second
         if self._settings.diagnosis.every_days:
             self._every(3600, self._diagnoses.start_due)
         self._every(3600, self._curator.tend)

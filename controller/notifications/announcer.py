@@ -1,0 +1,78 @@
+"""Turns news into notifications and deliveries, in the transaction that takes it off the list."""
+
+from contextlib import suppress
+
+from sqlalchemy import Connection, delete, insert, select, update
+
+from controller.accounts.tables import users
+from controller.clock import DAY, now
+from controller.database import Database
+from controller.errors import Unverified
+from controller.ids import new_id
+from controller.library.ledger import Ledger
+from controller.notifications.stories import Story, of_ledger, of_session
+from controller.notifications.tables import cursor, deliveries, notifications
+from controller.notifications.webhooks import message
+from controller.sessions.news import news
+from controller.sessions.tables import sessions
+from controller.settings import Settings
+
+BATCH = 200
+LOCK = "notifications"
+
+_news = select(news, sessions.c.user_id, users.c.name).select_from(news.join(sessions).join(users))
+
+
+class Announcer:
+    def __init__(self, database: Database, ledger: Ledger, settings: Settings) -> None:
+        self._database = database
+        self._ledger = ledger
+        self._settings = settings
+
+    def tend(self) -> None:
+        self._from_sessions()
+        with suppress(Unverified):  # admins have a standing notice of that, and the cursor waits
+            self._from_ledger()
+
+    def forget_old(self) -> None:
+        oldest = now() - int(self._settings.notifications.keep_days * DAY)
+        for table in (notifications, deliveries):
+            with self._database.write() as connection:
+                connection.execute(delete(table).where(table.c.created_at < oldest))
+
+    def _from_sessions(self) -> None:
+        with self._database.read() as connection:
+            if not connection.execute(select(news.c.id).limit(1)).first():
+                return
+        # The sessions must outlast the transaction. One that is being deleted is passed over.
+        held = _news.with_for_update(read=True, key_share=True, of=sessions, skip_locked=True)
+        with self._database.write(lock=LOCK) as connection:
+            rows = connection.execute(held.order_by(news.c.id).limit(BATCH)).all()
+            for row in rows:
+                self._tell(connection, of_session(row))
+            connection.execute(delete(news).where(news.c.id.in_([row.id for row in rows])))
+
+    def _from_ledger(self) -> None:
+        with self._ledger.reading() as (holdings, connection):
+            first = connection.execute(select(cursor.c.position)).scalar_one()
+            found = dict(of_ledger(holdings, connection, first))
+        if not found:
+            return
+        advance = update(cursor).where(cursor.c.position == first).values(position=max(found) + 1)
+        with self._database.write(lock=LOCK) as connection:
+            if connection.execute(advance).rowcount:  # or another worker was first
+                for story in filter(None, map(found.get, sorted(found))):
+                    self._tell(connection, story)
+
+    def _tell(self, connection: Connection, story: Story) -> None:
+        shared = {"kind": story.kind, "session_id": story.session_id, "created_at": story.at, "read": False}
+        for user_id, (text, link) in story.readers.items():
+            connection.execute(
+                insert(notifications), shared | {"user_id": user_id, "text": text, "link": link}
+            )
+        for name, webhook in self._settings.notifications.webhooks.items():
+            if story.kind in webhook.kinds:
+                row = {"id": new_id(), "webhook": name, "body": message(story, self._settings.public_url)}
+                connection.execute(
+                    insert(deliveries).values(attempts=0, due_at=story.at, created_at=story.at, **row)
+                )

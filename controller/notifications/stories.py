@@ -1,0 +1,99 @@
+"""What has happened, whom it concerns, and how much of it a shared channel may hear."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from controller.accounts.actor import PERMISSIONS, Permission
+from controller.accounts.tables import ENABLED, PEOPLE, users
+from controller.library.holdings import Holdings, Proposal
+from controller.library.records import Record, Revoke, Slot
+from controller.sessions.tables import loads, sessions
+from controller.settings.notifications import Kind
+
+ENDINGS = {
+    "finished": "finished",
+    "interrupted": "was interrupted",
+    "stopped": "was stopped",
+    "failed": "failed",
+}
+THINGS = {"skill": "a skill", "memory": "a memory entry", "guidance": "guidance for a model"}
+
+
+@dataclass(frozen=True)
+class Story:
+    kind: Kind
+    at: int
+    public: str
+    """For a shared channel. It holds names of users and of the team's skills, and nothing else of theirs."""
+    link: str
+    readers: Mapping[str, tuple[str, str]]
+    """By user, their own text and link."""
+    session_id: str | None = None
+
+
+def of_session(row: Row[*tuple[Any, ...]]) -> Story:
+    kind: Kind
+    if row.what == "approval":
+        kind, text, public = (
+            "approval_needed",
+            "A command needs your approval.",
+            f"A session of {row.name} needs their approval.",
+        )
+    else:
+        run, ending = "scheduled" if row.scheduled else "/yolo", ENDINGS[row.what]
+        kind, text, public = "run_ended", f"A {run} run {ending}.", f"A {run} run of {row.name} {ending}."
+    link = f"/sessions/{row.session_id}"
+    return Story(kind, row.at, public, link, {row.user_id: (text, link)}, row.session_id)
+
+
+def of_ledger(holdings: Holdings, connection: Connection, first: int) -> Iterator[tuple[int, Story | None]]:
+    """By record, from `first` on. What has been settled meanwhile has no story."""
+    for proposal in holdings.proposals.values():
+        if proposal.shared.index >= first:
+            pending = holdings.state_of(proposal) == "pending"
+            yield proposal.shared.index, _of_proposal(connection, proposal) if pending else None
+    for index, record in {r.index: r for r in holdings.revoked.values() if r.index >= first}.items():
+        yield index, _of_recall(holdings, connection, record)
+
+
+def _of_proposal(connection: Connection, proposal: Proposal) -> Story:
+    shared, link = proposal.shared, f"/proposals/{proposal.id}"
+    author, reviewers = _name(connection, shared.actor), _who_may(connection, "review proposals")
+    text = f"{author} proposed {_thing(shared.slot)}. It waits for review."
+    # Until it is promoted, only reviewers may know its name.
+    public = f"{author} proposed {THINGS[shared.slot.kind]}. It waits for review."
+    readers = reviewers - {shared.actor} or reviewers
+    return Story("proposal_waiting", shared.at, public, link, dict.fromkeys(readers, (text, link)))
+
+
+def _of_recall(holdings: Holdings, connection: Connection, record: Record) -> Story:
+    change = record.change
+    assert isinstance(change, Revoke)
+    learned = list(holdings.descendants(change.digests)) if change.cascade else []
+    digests = {*change.digests, *(version.digest for version in learned)}
+    loaded = select(sessions.c.user_id).join_from(sessions, loads).where(loads.c.digest.in_(digests))
+    reached = {*connection.scalars(loaded.distinct()), *(version.slot.scope for version in learned)}
+    reached.update(scope for digest in change.digests for scope in holdings.holders(digest))
+    reached.intersection_update(connection.scalars(select(users.c.id).where(ENABLED, PEOPLE)))
+
+    text = f"{_name(connection, record.actor)} recalled {_thing(record.slot)}."
+    own = f"{text} It had reached your sessions or your library, so check what came of it."
+    page = "/memory" if record.slot.kind == "memory" else "/skills"
+    readers = dict.fromkeys(_who_may(connection, "revoke skills"), (text, "/admin/skills"))
+    return Story("recalled", record.at, text, page, readers | dict.fromkeys(reached, (own, page)))
+
+
+def _thing(slot: Slot) -> str:
+    return f"the skill {slot.key}" if slot.kind == "skill" else THINGS[slot.kind]
+
+
+def _name(connection: Connection, user_id: str) -> str:
+    return connection.scalar(select(users.c.name).where(users.c.id == user_id)) or "The operator"
+
+
+def _who_may(connection: Connection, permission: Permission) -> set[str]:
+    query = select(users.c.id).where(ENABLED, PEOPLE, users.c.role.in_(PERMISSIONS[permission]))
+    return set(connection.scalars(query))

@@ -1,0 +1,172 @@
+"""Finding the session of a chat front end, which sends the whole conversation each time and no id.
+
+A turn is known by a digest of the words that led to it. Only a session's latest turn can be continued, and
+only once, so two conversations never go on in one session. Digests are keyed by the user's own salt.
+"""
+
+import hmac
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+from sqlalchemy import Boolean, Column, Connection, ForeignKey, Integer, String, Table, insert, select, update
+
+from controller.accounts import Actor
+from controller.bus import Jobs
+from controller.clock import MINUTE, now
+from controller.database import Database, metadata
+from controller.ids import new_id
+from controller.sessions import events as e
+from controller.sessions.chain import link
+from controller.sessions.scrubbing import SecretsOf, scrub
+from controller.sessions.store import add_session, owned, post_as
+from controller.sessions.tables import events, sessions
+
+RETRY_FOR = 10 * MINUTE
+INSTRUCTIONS = "The user's chat front end gives these instructions, in place of any before:\n{}"
+
+turns = Table(
+    "chat_turns",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
+    Column("asked", String, nullable=False, index=True),
+    Column("retry_key", String, nullable=False),
+    Column("instructions", String, nullable=False),
+    Column("after", Integer, nullable=False),
+    Column("held_for", String),
+    Column("state", String, nullable=False),
+    Column("reply", String),
+    Column("through", Integer),
+    Column("waiting_on", String),
+    Column("continued", Boolean, nullable=False),
+)
+
+
+class Turn(BaseModel):
+    id: str
+    """Also that of its `user_message`."""
+    session_id: str
+    asked: str
+    retry_key: str
+    instructions: str
+    after: int
+    """Its reply is made from the events after this."""
+    held_for: str | None = None
+    """An approval that the chat had not been told of. The message would have declined it, so was not sent."""
+    state: Literal["open", "delivered", "failed"] = "open"
+    reply: str | None = None
+    through: int | None = None
+    waiting_on: str | None = None
+    """The approval with which its reply ended."""
+    continued: bool = False
+
+
+@dataclass(frozen=True)
+class Chat:
+    said: Sequence[tuple[str, str]]
+    """Roles and texts. The last is the user's."""
+    instructions: str
+    speaker: str
+    """Tells apart the people of a front end that has one token for all."""
+    retry_key: str
+    is_retry: bool
+    """The client says that it has sent this before."""
+
+
+class Chats:
+    def __init__(self, database: Database, jobs: Jobs, secrets_of: SecretsOf, actor: Actor) -> None:
+        self._database = database
+        self._jobs = jobs
+        self._secrets_of = secrets_of
+        self._actor = actor
+
+    def begin(self, chat: Chat, history: Callable[[], list[e.Event]], ahead: Sequence[e.Event]) -> Turn:
+        """The turn that answers a request. `history` starts a new session, if one is needed."""
+        secrets = self._secrets_of(self._actor.id)
+        asked, key = self._asked(chat, chat.said), chat.retry_key and self._digest(chat.retry_key)
+        with self._database.write(lock=f"chats of {self._actor.id}") as connection:
+            same = self._turns(connection, asked)
+            if repeated := next((t for t in same if self._repeats(connection, chat, key, t)), None):
+                return repeated
+            failed = next((t for t in same if t.state == "failed" and not t.continued), None)
+            if last := failed or self._previous(connection, chat):
+                connection.execute(update(turns).where(turns.c.id == last.id).values(continued=True))
+            session_id = last.session_id if last else self._open(connection, history(), secrets)
+            session = owned(connection, self._actor, session_id, lock=True)
+            turn = Turn(
+                id=new_id(),
+                session_id=session_id,
+                asked=asked,
+                retry_key=key,
+                instructions=last.instructions if last else "",
+                # What the agent said once it had its approval is news to the chat.
+                after=last.through if last and last.waiting_on and last.through else session.seq,
+            )
+            if last and session.approval and session.approval.call != last.waiting_on:
+                turn.held_for, turn.after = session.approval.call, last.through or last.after
+            else:
+                if chat.instructions and turn.instructions != (digest := self._digest(chat.instructions)):
+                    notice = e.Notice(text=INSTRUCTIONS.format(chat.instructions))
+                    turn.instructions, ahead = digest, [scrub(notice, secrets), *ahead]
+                message = scrub(e.UserMessage(id=turn.id, text=chat.said[-1][1]), secrets)
+                post_as(connection, self._actor, session_id, message, ahead)
+            connection.execute(insert(turns), turn.model_dump())
+        self._jobs.wake(session_id, "interactive")
+        return turn
+
+    def settle(self, turn: Turn, reply: str | None, through: int, waiting_on: str | None) -> None:
+        """The client is about to have all of its reply, or with None, an error."""
+        ended = {"state": "failed"} if reply is None else {"state": "delivered", "reply": self._digest(reply)}
+        change = update(turns).where(turns.c.id == turn.id)
+        with self._database.write() as connection:
+            connection.execute(change.values(through=through, waiting_on=waiting_on, **ended))
+
+    def _repeats(self, connection: Connection, chat: Chat, key: str, turn: Turn) -> bool:
+        """Once a reply has arrived, the same words again are a new chat or a regeneration."""
+        if key or turn.retry_key:
+            return key == turn.retry_key
+        if turn.continued or not (chat.is_retry or turn.state == "open"):
+            return False
+        session = owned(connection, self._actor, turn.session_id)
+        return session.state == "running" or now() < session.updated_at + RETRY_FOR
+
+    def _previous(self, connection: Connection, chat: Chat) -> Turn | None:
+        earlier = list(chat.said[:-1])
+        reply = self._digest(earlier.pop()[1] if earlier and earlier[-1][0] == "assistant" else "")
+        found = self._turns(connection, self._asked(chat, earlier))
+        # Of a reply that was cut off, the front end may have kept any part.
+        found = [t for t in found if t.reply == reply] or [t for t in found if t.reply is None]
+        return next((turn for turn in found if not turn.continued), None)
+
+    def _turns(self, connection: Connection, asked: str) -> list[Turn]:
+        usable = sessions.c.user_id == self._actor.id, sessions.c.damage.is_(None)
+        query = (
+            select(turns).join(sessions).where(turns.c.asked == asked, *usable).order_by(turns.c.id.desc())
+        )
+        return [Turn.model_validate(row) for row in connection.execute(query.limit(1000)).mappings()]
+
+    def _open(self, connection: Connection, history: list[e.Event], secrets: Sequence[str]) -> str:
+        session_id, head, rows = add_session(connection, new_id(), self._actor.id, title=""), "", []
+        for seq, event in enumerate(history, 1):
+            entry, row = link(session_id, seq, head, scrub(event, secrets))
+            head = entry.hash
+            rows.append(row)
+        if rows:
+            connection.execute(insert(events), rows)
+            connection.execute(
+                update(sessions).where(sessions.c.id == session_id).values(seq=len(rows), head=head)
+            )
+        return session_id
+
+    def _asked(self, chat: Chat, said: Sequence[tuple[str, str]]) -> str:
+        return self._digest(json.dumps([chat.speaker, [(role, _squeezed(text)) for role, text in said]]))
+
+    def _digest(self, text: str) -> str:
+        return hmac.digest(self._actor.salt, f"chat {_squeezed(text)}".encode(), "sha256").hex()
+
+
+def _squeezed(text: str) -> str:
+    return " ".join(text.split())

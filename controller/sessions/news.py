@@ -1,0 +1,34 @@
+"""What a session's owner should hear of. It is noted with the event itself, so a crash cannot lose it."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Connection, ForeignKey, Integer, String, Table, insert
+
+from controller.clock import now
+from controller.database import metadata
+from controller.sessions import events as e
+
+news = Table(
+    "session_news",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("session_id", ForeignKey("sessions.id", ondelete="CASCADE"), nullable=False, index=True),
+    # "approval", or the outcome of a run.
+    Column("what", String, nullable=False),
+    Column("scheduled", Boolean, nullable=False),
+    Column("at", BigInteger, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+
+def note_news(
+    connection: Connection, session_id: str, event: e.Event, *, yolo: bool, scheduled: bool
+) -> None:
+    match event:
+        case e.ApprovalRequested():
+            what = "approval"
+        case e.TurnEnded() if yolo or scheduled:
+            what = event.outcome
+        case _:
+            return
+    connection.execute(
+        insert(news), {"session_id": session_id, "what": what, "scheduled": scheduled, "at": now()}
+    )
