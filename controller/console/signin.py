@@ -137,7 +137,7 @@ def _page(
     settings = request.app.state.service.settings
     # At the public address, so that the flow's cookie is set where the provider sends people back to.
     sign_on = settings.signin.issuer and f"{(settings.public_url or '').rstrip('/')}/signin/sso"
-    values = {"csrf": csrf, "back": _local(back), "refusal": refusal, "link": link, "sign_on": sign_on}
+    values = {"csrf": csrf, "back": _local(back), "refusal": refusal, "once": link, "sign_on": sign_on}
     news = unquote(request.cookies.get(NEWS_COOKIE, ""))
     headers = error.headers if isinstance(error, TooMany) else None
     response = HTMLResponse(render("signin.html", visit=None, news=news, **values), status, headers)
