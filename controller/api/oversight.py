@@ -1,13 +1,19 @@
-from fastapi import APIRouter
+from typing import Annotated
+
+from fastapi import APIRouter, Query
 from pydantic import BaseModel
 
 from controller.api.parameters import Caller, Paged, TheService
 from controller.database import Page
+from controller.oversight.spend import MAX_DAYS, TeamSpend, team_spend
 from controller.oversight.standing import StandingApproval
 from controller.oversight.stop import Activity
 from controller.sessions.report import Report, report_on
+from controller.tunnels.refusals import RefusedHost, refused
 
 router = APIRouter(tags=["oversight"])
+
+Days = Annotated[int, Query(ge=1, le=MAX_DAYS, description="The last so many, with today, in UTC.")]
 
 
 class Stopped(BaseModel):
@@ -43,3 +49,17 @@ def stop_session(service: TheService, actor: Caller, session_id: str) -> Stopped
 @router.post("/admin/stop")
 def stop_all(service: TheService, actor: Caller) -> Stopped:
     return Stopped(sessions=service.stop.stop(actor, None))
+
+
+@router.get("/admin/hosts")
+def list_refused_hosts(service: TheService, actor: Caller, paging: Paged) -> Page[RefusedHost]:
+    """The 1,000 that the proxy refused most in the last 30 days, over the whole team."""
+    hosts = refused(service.database, actor)
+    places = {(each.host, each.port): f"{place:04}" for place, each in enumerate(hosts)}
+    return paging.sort(hosts, lambda each: places[each.host, each.port])
+
+
+@router.get("/admin/spend")
+def get_team_spend(service: TheService, actor: Caller, days: Days = 30) -> TeamSpend:
+    """Model calls, tokens and cost: by day, by user and by model."""
+    return team_spend(service.database, actor, days)

@@ -8,7 +8,7 @@ from controller.library.catalog import Scope
 from controller.library.provenance import Provenance
 from controller.library.records import Kind
 
-State = Literal["current", "superseded", "revoked", "quarantined", "held", "removed", "erased"]
+State = Literal["current", "superseded", "revoked", "quarantined", "held", "withheld", "removed", "erased"]
 Relation = Literal["self", "ancestor", "descendant", "sibling"]
 
 

@@ -38,6 +38,11 @@ def of_guidance(catalog: Catalog, accounts: Accounts, model: str, digest: str | 
     return _Tracing(catalog, accounts, root).trace()
 
 
+def of_slot(catalog: Catalog, accounts: Accounts, slot: Slot, digest: str | None) -> Lineage:
+    """Of the team's, even where the caller's own skill hides it."""
+    return _Tracing(catalog, accounts, _pick(catalog, [slot], digest, f"such {slot.kind}")).trace()
+
+
 def _pick(catalog: Catalog, slots: list[Slot], digest: str | None, what: str) -> Version:
     """By default the version in use, or else the last that was written."""
     versions = [version for slot in slots for version in _ever_in(catalog.holdings, slot)]
@@ -143,7 +148,7 @@ class _Tracing:
         return RevisionNode(
             id=_id(version),
             kind=version.slot.kind,
-            state=_state(self._holdings, version),
+            state=state_of(self._holdings, version),
             relation=relation,
             name=self._name(version),
             owner=self._accounts.name(version.written.actor),
@@ -190,7 +195,7 @@ def _ever_in(holdings: Holdings, slot: Slot) -> list[Version]:
     return [*holdings.history(slot), *filter(None, [holdings.held(slot)])]
 
 
-def _state(holdings: Holdings, version: Version) -> State:
+def state_of(holdings: Holdings, version: Version) -> State:
     slot, digest = version.slot, version.digest
     if digest in holdings.revoked:
         return "revoked"
@@ -199,7 +204,7 @@ def _state(holdings: Holdings, version: Version) -> State:
     if (slot.scope, digest) in holdings.quarantined:
         return "quarantined"
     if holdings.base(slot) == digest:
-        return "current"
+        return "current" if holdings.is_active(slot.scope, digest) else "withheld"
     if holdings.held(slot) is version:
         return "held"
     return "removed" if holdings.history(slot)[-1].digest == digest else "superseded"

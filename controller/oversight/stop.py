@@ -25,6 +25,8 @@ class Activity(BaseModel):
     yolo: bool
     profile: str
     updated_at: int
+    sandbox: bool
+    """Whether its sandbox is up."""
 
 
 class Stop:
@@ -37,8 +39,10 @@ class Stop:
         """Sessions in a turn, and those whose sandbox runs, since it may hold background processes."""
         actor.require("stop sessions")
         query = select(sessions, users.c.name.label("user")).join(users).where(self._active())
+        up = set(self._fleet.running())
         with self._database.read() as connection:
-            return [Activity.model_validate(row) for row in connection.execute(query).mappings()]
+            rows = connection.execute(query).mappings()
+            return [Activity.model_validate({**row, "sandbox": row["id"] in up}) for row in rows]
 
     def stop(self, actor: Actor, session_id: str | None) -> list[str]:
         """End the turn and every process of one session, or of all. Workspaces stay."""

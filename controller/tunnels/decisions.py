@@ -10,6 +10,7 @@ from controller.errors import Conflict, NotFound
 from controller.sessions import events as e
 from controller.sessions.inbox import MAX_MAIL, post
 from controller.sessions.tables import events, sessions
+from controller.tunnels.refusals import count_refusal
 
 # Counted apart, so that a flood of refusals costs the session none of the hosts that it may reach.
 MAX_ALLOWED = 500
@@ -53,6 +54,8 @@ class Decisions:
             last = not decision.allowed and len(recorded) == MAX_REFUSED - 1
             with self._database.write() as connection:
                 post(connection, self._session_id, decision, *[e.Notice(text=FLOOD)] * last)
+                if not decision.allowed:
+                    count_refusal(connection, self._session_id, decision.host, decision.port)
             recorded.add(decision)
         if not waiting:  # else a wake-up is on its way, and the sweeper stands behind it
             self._jobs.wake(self._session_id, "interactive")
