@@ -62,7 +62,7 @@ def of_ledger(holdings: Holdings, connection: Connection, first: int) -> Iterato
 def _of_proposal(connection: Connection, proposal: Proposal) -> Story:
     shared, link = proposal.shared, f"/proposals/{proposal.id}"
     author, reviewers = _name(connection, shared.actor), _who_may(connection, "review proposals")
-    text = f"{author} proposed {_thing(shared.slot)}. It waits for review."
+    text = f"{author} proposed {_thing(shared.slot)} for review."
     # Until it is promoted, only reviewers may know its name.
     public = f"{author} proposed {THINGS[shared.slot.kind]}. It waits for review."
     readers = reviewers - {shared.actor} or reviewers
