@@ -23,6 +23,11 @@ def open_keys(database: Database, folder: Path, purposes: Iterable[Purpose]) -> 
         keyring = load_keys(folder, purposes)
         if known is None:
             connection.execute(insert(installation), {"id": keyring.root.installation})
-        elif known != keyring.root.installation:
-            raise OperatorError(f"The keys in {folder} belong to another database. Restore this one's keys.")
+        else:
+            require_own_keys(known, folder)
     return keyring
+
+
+def require_own_keys(installation_id: str, folder: Path) -> None:
+    if installation_id != load_keys(folder, ()).root.installation:
+        raise OperatorError(f"The keys in {folder} belong to another database. Restore this one's keys.")

@@ -1,6 +1,7 @@
 """Builds every part of the service from its settings."""
 
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 from controller import bus
 from controller.accounts import Accounts
@@ -37,6 +38,9 @@ from controller.signing.keys import Purpose
 from controller.trials import Trials
 from controller.tunnels import Tunnels
 
+if TYPE_CHECKING:
+    from controller.signing.head_secret import HeadSecret
+
 
 class Service:
     def __init__(self, settings: Settings, keys: Iterable[Purpose], progress: Callable[[str], None]) -> None:
@@ -58,6 +62,9 @@ class Service:
         self.grants = Grants(self.database, self.sessions, self.jobs, policy)
         self.proxy = Proxy(settings, policy, self.grants, self.secrets)
         self.ledger = ledger = Ledger(self.database, keyring, settings.home / "ledger-head")
+        self._head_secret = open_head_secret(settings, ledger)
+        if self._head_secret and "promotion" in keyring.held:
+            self._head_secret.follow()
         self.library = Library(ledger)
         self.inspector = Inspector(self.database, ledger)
         self.sharing = Sharing(settings.skills)
@@ -111,6 +118,19 @@ class Service:
         )
 
     def close(self) -> None:
+        if self._head_secret:
+            self._head_secret.close()
         self.fleet.close()
         self.live.close()
         self.database.close()
+
+
+def open_head_secret(settings: Settings, ledger: Ledger) -> "HeadSecret | None":
+    """If it cannot be read, nothing starts: the database might be an older one."""
+    if not settings.ledger_head_secret:
+        return None
+    from controller.signing.head_secret import HeadSecret
+
+    secret = HeadSecret(settings.ledger_head_secret, ledger.remembered, lambda: ledger.root)
+    secret.fetch()
+    return secret

@@ -1,8 +1,9 @@
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
 
-from controller.api.parameters import Caller, TheService
+from controller.api.parameters import Body, Caller, Reason, TheService
 from controller.library.inspection import Inspection
+from controller.library.restoring import confirm
 from controller.signing.keys import Root
 
 LINES = "application/jsonl"
@@ -26,3 +27,13 @@ def export_ledger(service: TheService, actor: Caller) -> StreamingResponse:
 def verify_ledger(service: TheService, actor: Caller) -> Inspection:
     """Check every stored record, and the content that they name."""
     return service.inspector.inspect(actor)
+
+
+class Confirmation(Body):
+    reason: Reason
+
+
+@router.post("/confirm", status_code=204)
+def confirm_ledger(service: TheService, actor: Caller, body: Confirmation) -> None:
+    """Put a restored ledger into service, although it may have lost records."""
+    confirm(service.database, service.ledger, actor, body.reason)

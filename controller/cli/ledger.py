@@ -72,6 +72,14 @@ def verify(
     say(f"Revisions that match their digests: {found['revisions']}.")
 
 
+@app.command()
+def confirm(reason: Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]) -> None:
+    """Put a restored ledger into service, although it may have lost records. For admins."""
+    with connect() as client:
+        client.request("POST", "/ledger/confirm", json={"reason": reason}, timeout=None)
+    say("The library is in service. Revoke again whatever was revoked after the backup was made.")
+
+
 def _download(client: Client, bundle: IO[bytes]) -> None:
     with client.download("/ledger/bundle") as chunks:
         for chunk in chunks:

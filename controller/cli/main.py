@@ -10,6 +10,7 @@ import typer
 
 from controller.cli import (
     audit,
+    backups,
     cases,
     chat,
     checkpoints,
@@ -80,6 +81,7 @@ app.add_typer(notifications.app)
 app.add_typer(audit.app)
 app.add_typer(keys.app)
 app.add_typer(database.app)
+app.add_typer(backups.app)
 app.add_typer(oversight.app)
 
 

@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, Engine, MetaData, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, Engine, MetaData, Table, create_engine, event, func, make_url, select
 from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -64,6 +64,31 @@ class Database:
                     connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
                 yield connection
 
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """Every statement sees the same moment, and nobody is held up."""
+        with self._engine.begin() as connection:
+            if self.embedded:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+            yield connection
+
+    @contextmanager
+    def rebuilt(self, revision: str, fill: Callable[[Connection], None]) -> Iterator[Connection]:
+        """One transaction that drops every table, fills the schema of an earlier day, and upgrades it."""
+        with self._administering("restore the database") as connection:
+            if roles.is_limited(connection):
+                raise OperatorError(NOT_OWNER)
+            _drop_all(connection)
+            _upgrade(connection, revision)
+            fill(connection)
+            _upgrade(connection)
+            yield connection
+            if self._worker_role:
+                roles.limit(self._require_roles(connection), self._worker_role)
+
     def migrate(self) -> bool:
         """Returns False on a worker's role, which can only check that the schema is up to date."""
         with self._administering("open the database") as connection:
@@ -97,12 +122,30 @@ class Database:
         self._engine.dispose()
 
 
-def _upgrade(connection: Connection) -> bool:
+def own_tables(connection: Connection) -> list[Table]:
+    """As the database has them, each after those that it refers to. The search index is left out."""
+    found = MetaData()
+    found.reflect(connection, only=lambda name, _: not name.startswith(("search_index", "alembic_")))
+    return found.sorted_tables
+
+
+def _drop_all(connection: Connection) -> None:
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
+        connection.exec_driver_sql("DROP FUNCTION IF EXISTS search_index_queue CASCADE")
+    for name in ("search_index", "search_index_terms", "alembic_version"):
+        connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
+    for table in reversed(own_tables(connection)):
+        if table.name in metadata.tables:
+            table.drop(connection)
+
+
+def _upgrade(connection: Connection, to: str = "head") -> bool:
     config = Config()
     config.set_main_option("script_location", "controller.database:migrations")
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
     current = MigrationContext.configure(connection).get_current_revision()
-    if current not in {None, *known}:
+    if not {current, to} <= {None, "head", *known}:
         raise OperatorError("The database is from a newer release. Upgrade Hermetic.")
     if roles.is_limited(connection):
         if current != known[0]:
@@ -112,7 +155,7 @@ def _upgrade(connection: Connection) -> bool:
             )
         return False
     config.attributes["connection"] = connection
-    command.upgrade(config, "head")
+    command.upgrade(config, to)
     return True
 
 

@@ -47,7 +47,7 @@ class Custody:
             audit.record(connection, OPERATOR, "key.rotate", key.id, purpose=purpose)
         if purpose == "log":
             with self._ledger.writing() as draft:
-                draft.sign_head_again()
+                self._ledger.sign_again(draft.connection, draft.head)
         return key.id
 
     def add_reviewer(self, name: str, text: str) -> str:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sqlalchemy import Connection, LargeBinary, bindparam, cast, insert, select, update
@@ -12,13 +12,13 @@ from controller.accounts import Actor, audit
 from controller.clock import now
 from controller.database import Database
 from controller.errors import OperatorError, Unverified
-from controller.home import locked, write_private
 from controller.library.holdings import Holdings
 from controller.library.records import Change, Record, Remove, Slot, Write
 from controller.library.tables import records
 from controller.library.verifier import Verifier, key_for
 from controller.signing.checkpoints import Checkpoint, open_checkpoint, sign_checkpoint
 from controller.signing.envelopes import sign_envelope
+from controller.signing.heads import RememberedHead
 from controller.signing.keys import Keyring, Root
 
 BATCH = 500
@@ -27,7 +27,11 @@ _envelope = cast(records.c.envelope, LargeBinary).label("envelope")
 _checkpoint = cast(records.c.checkpoint, LargeBinary).label("checkpoint")
 _rows = select(records.c.position, _envelope, _checkpoint)
 _since = _rows.where(records.c.position >= bindparam("first")).order_by(records.c.position)
-_CUT_OFF = "The ledger has lost records that were seen before. Restore the latest backup of the database."
+_last = _rows.order_by(records.c.position.desc()).limit(1)
+CUT_OFF = (
+    "The ledger may have lost records, a revocation among them. Restore the latest backup of the database, "
+    "or have an admin accept this one with `hermetic ledger confirm`."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Draft:
     connection: Connection
     _verifier: Verifier
     _keyring: Keyring
+    _epoch: int
 
     @property
     def holdings(self) -> Holdings:
@@ -45,6 +50,10 @@ class Draft:
     @property
     def root(self) -> Root:
         return self._keyring.root
+
+    @property
+    def head(self) -> Checkpoint:
+        return replace(self._verifier.head, epoch=self._epoch)
 
     def append(self, actor: Actor, slot: Slot, digest: str, change: Change) -> None:
         head = self._verifier.head
@@ -60,7 +69,7 @@ class Draft:
         )
         envelope = sign_envelope(record.to_statement(), self._keyring.private(key_for(change)))
         self._verifier.accept(envelope)
-        checkpoint = sign_checkpoint(self._verifier.head, self._keyring)
+        checkpoint = sign_checkpoint(self.head, self._keyring)
         row = {"position": record.index, "envelope": envelope, "checkpoint": checkpoint}
         self.connection.execute(insert(records), row)
         if not isinstance(change, Write | Remove):
@@ -68,22 +77,18 @@ class Draft:
             facts |= {"digest": digest, "record": record.index}
             audit.record(self.connection, actor, f"gate.{change.action}", str(slot), **facts)
 
-    def sign_head_again(self) -> None:
-        """With the present log key."""
-        last = update(records).where(records.c.position == self._verifier.head.size - 1)
-        self.connection.execute(last.values(checkpoint=sign_checkpoint(self._verifier.head, self._keyring)))
-
 
 class Ledger:
+    _epoch: int
+    _checkpoint: bytes
+    """The signed form of the verifier's head, unless that is still to be checked or committed."""
+
     def __init__(self, database: Database, keyring: Keyring, head_file: Path) -> None:
+        self.remembered = RememberedHead(head_file)
         self._database = database
         self._keyring = keyring
-        self._head_file = head_file
-        self._verifier = Verifier(keyring.root)
-        self._checkpoint = b""
-        """The signed form of the verifier's head, unless that is still to be checked or committed."""
-        self._head_note: tuple[bytes | None, Checkpoint | None] = None, None
         self._lock = threading.Lock()
+        self._start_over()
 
     @property
     def keyring(self) -> Keyring:
@@ -110,21 +115,31 @@ class Ledger:
                 with self._database.write(lock="ledger") as connection:
                     self._catch_up(connection)
                     before = self._verifier.head
-                    yield Draft(connection, self._verifier, self._keyring)
+                    yield (draft := Draft(connection, self._verifier, self._keyring, self._epoch))
             except BaseException:
                 if before not in (None, self._verifier.head):  # it holds records that were rolled back
-                    self._verifier, self._checkpoint = Verifier(self._keyring.root), b""
+                    self._start_over()
                 raise
             if before != self._verifier.head:
-                self._remember(sign_checkpoint(self._verifier.head, self._keyring))
+                self._remember(sign_checkpoint(draft.head, self._keyring), draft.head)
 
     def stored(self) -> tuple[bytes, Iterator[bytes]]:
         """The last checkpoint and the envelopes up to it, unverified. A slow reader holds up nobody."""
         with self._database.read() as connection:
-            last = connection.execute(_rows.order_by(records.c.position.desc()).limit(1)).first()
+            last = connection.execute(_last).first()
         if last is None:
             return sign_checkpoint(Verifier(self.root).head, self._keyring), iter(())
         return last.checkpoint, self._envelopes(last.position)
+
+    def stored_head(self, connection: Connection) -> Checkpoint:
+        last = connection.execute(_last).first()
+        return open_checkpoint(last.checkpoint, self.root) if last else Verifier(self.root).head
+
+    def sign_again(self, connection: Connection, head: Checkpoint) -> bytes:
+        """Replace the last checkpoint with one by the present log key, which may be of another epoch."""
+        note = sign_checkpoint(head, self.keyring)
+        connection.execute(update(records).where(records.c.position == head.size - 1).values(checkpoint=note))
+        return note
 
     def _envelopes(self, last: int) -> Iterator[bytes]:
         batch, first = _since.where(records.c.position <= last).limit(BATCH), 0
@@ -138,50 +153,48 @@ class Ledger:
 
     def _catch_up(self, connection: Connection) -> None:
         # Read before the rows: another process remembers a head only after it has committed it.
-        expected = self._remembered()
-        verifier = self._verifier
-        known = verifier.head.size
+        expected = self.remembered.read(lambda: self.root)
+        known = self._verifier.head.size
         rows = connection.execute(_since, {"first": max(known - 1, 0)}).all()
         # Read after them: a key is in the root before it signs.
-        if self._follow_keys():
+        before, self._keyring = self._keyring, self.keyring
+        if before is not self._keyring and before.root != self._keyring.root:
+            self._start_over()
             return self._catch_up(connection)
         unchanged = self._checkpoint and [row.checkpoint for row in rows] == [self._checkpoint]
-        if unchanged and not (expected and expected.size > known):
+        if unchanged and not (expected and (expected.epoch, expected.size) > (self._epoch, known)):
             return None
-        if known and not rows:
-            raise Unverified(_CUT_OFF)
-        for row in rows[bool(known) :]:
-            verifier.accept(row.envelope)
-            if expected and expected.size == verifier.head.size and expected != verifier.head:
-                self._verifier = Verifier(self._keyring.root)
-                raise Unverified(_CUT_OFF)
-        if expected and expected.size > verifier.head.size:
-            raise Unverified(_CUT_OFF)
-        if rows:
-            if open_checkpoint(rows[-1].checkpoint, self._keyring.root, latest=True) != verifier.head:
-                raise Unverified("The ledger's last checkpoint does not match its records.")
-            self._remember(rows[-1].checkpoint)
-        return None
+        last = rows[-1] if rows else connection.execute(_last).first() if known else None
+        if last is None:
+            stored = replace(Verifier(self.root).head, epoch=expected.epoch if expected else 0)
+        else:
+            stored = open_checkpoint(last.checkpoint, self._keyring.root, latest=True)
+        if known and stored.epoch > self._epoch:
+            self._start_over()
+            return self._catch_up(connection)
+        if expected and stored.epoch > expected.epoch:
+            expected = None
+        if stored.epoch < (expected.epoch if expected else 0) or (known and not rows):
+            raise Unverified(CUT_OFF)
+        self._epoch = stored.epoch
+        self._fold([row.envelope for row in rows[bool(known) :]], expected)
+        if stored != self._verifier.head:
+            raise Unverified("The ledger's last checkpoint does not match its records.")
+        return self._remember(last.checkpoint, stored) if last else None
 
-    def _follow_keys(self) -> bool:
-        """Whether the root has changed, so that every record must be weighed again."""
-        before, self._keyring = self._keyring, self.keyring
-        if changed := before is not self._keyring and before.root != self._keyring.root:
-            self._verifier, self._checkpoint = Verifier(self._keyring.root), b""
-        return changed
+    def _fold(self, envelopes: list[bytes], expected: Checkpoint | None) -> None:
+        for envelope in envelopes:
+            self._verifier.accept(envelope)
+            if expected and expected.size == self._verifier.head.size and expected != self._verifier.head:
+                self._start_over()
+                raise Unverified(CUT_OFF)
+        if expected and expected.size > self._verifier.head.size:
+            raise Unverified(CUT_OFF)
 
-    def _remembered(self) -> Checkpoint | None:
-        try:
-            note = self._head_file.read_bytes()
-        except FileNotFoundError:
-            return None
-        if note != self._head_note[0]:
-            self._head_note = note, open_checkpoint(note, self.root)
-        return self._head_note[1]
+    def _start_over(self) -> None:
+        self._verifier, self._epoch = Verifier(self._keyring.root), 0
+        self._checkpoint = b""
 
-    def _remember(self, checkpoint: bytes) -> None:
-        with locked(self._head_file):
-            remembered = self._remembered()
-            if remembered is None or remembered.size < self._verifier.head.size:
-                write_private(self._head_file, checkpoint)
-        self._checkpoint = checkpoint
+    def _remember(self, note: bytes, head: Checkpoint) -> None:
+        self.remembered.advance(note, head, lambda: self.root)
+        self._checkpoint = note

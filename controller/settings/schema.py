@@ -13,6 +13,7 @@ from controller.settings.diagnosis import DiagnosisSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.gate import GateSettings, TrialSettings
 from controller.settings.notifications import NotificationSettings
+from controller.settings.operations import OperationsSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
 from controller.settings.section import Section
 from controller.settings.signin import SignInSettings
@@ -184,6 +185,8 @@ class Settings(Section):
     """The password that `hermetic database worker-role` sets. Otherwise it reads standard input."""
     redis_url: SecretStr | None = None
     """A `redis://` URL. Unset means a queue inside the process."""
+    ledger_head_secret: str | None = Field(None, pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$")
+    """`NAMESPACE/NAME` of a Kubernetes Secret that keeps the ledger's last head. The API writes it."""
     public_url: str | None = Field(None, pattern=r"^https?://[^\s/?#@]+/?$")
     """Where people reach the service, such as `https://hermetic.example.com`. Links and sign-on use it."""
     signin: SignInSettings = SignInSettings()
@@ -206,6 +209,7 @@ class Settings(Section):
     diagnosis: DiagnosisSettings = DiagnosisSettings()
     curator: CuratorSettings = CuratorSettings()
     worker: WorkerSettings = WorkerSettings()
+    operations: OperationsSettings = OperationsSettings()
 
     def offered_models(self) -> dict[str, ModelSettings]:
         if not self.model.name:

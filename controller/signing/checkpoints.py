@@ -3,7 +3,7 @@
 import hashlib
 from base64 import b64decode, b64encode
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -11,16 +11,25 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from controller.errors import Unverified
 from controller.signing.keys import Keyring, Root
 
+UNCONFIRMED = -1
+"""The epoch of a restored database that may have lost a revocation."""
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     size: int
     root: bytes
+    epoch: int = field(default=0, compare=False)
+    """When an admin last confirmed a restored database. That voids the heads from before."""
+
+    def supersedes(self, other: "Checkpoint | None") -> bool:
+        return other is None or (self.epoch, self.size) > (other.epoch, other.size)
 
 
 def sign_checkpoint(checkpoint: Checkpoint, keyring: Keyring) -> bytes:
     origin, key = keyring.root.origin, keyring.private("log")
     body = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n".encode()
+    body += f"epoch {checkpoint.epoch}\n".encode() * bool(checkpoint.epoch)
     signature = b64encode(_key_hint(origin, key.public_key()) + key.sign(body)).decode()
     return body + f"\n— {origin} {signature}\n".encode()
 
@@ -33,9 +42,11 @@ def open_checkpoint(note: bytes, root: Root, *, latest: bool = False) -> Checkpo
         for key in keys:
             with suppress(InvalidSignature, ValueError):
                 key.verify(b64decode(line.rpartition(b" ")[2])[4:], body + b"\n")
-                origin, size, tree_root = body.decode().split("\n")
+                origin, size, tree_root, *more = body.decode().split("\n")
                 if origin == root.origin:
-                    return Checkpoint(int(size), b64decode(tree_root))
+                    return Checkpoint(
+                        int(size), b64decode(tree_root), int("".join(more).removeprefix("epoch ") or 0)
+                    )
     raise Unverified("a checkpoint has no valid signature from this installation's log key")
 
 

@@ -1,0 +1,9 @@
+"""One file that holds the database, with its workspace checkpoints, and the keys: see docs/formats.md.
+
+A restore is all or nothing. It overwrites no key, and never the remembered head of the ledger.
+"""
+
+from controller.backups.restore import restore, restore_keys
+from controller.backups.save import save
+
+__all__ = ["restore", "restore_keys", "save"]

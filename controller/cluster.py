@@ -1,0 +1,25 @@
+"""The way to a Kubernetes cluster. Import it late: the client takes a second to load."""
+
+from pathlib import Path
+
+from kubernetes import config
+from kubernetes.client import ApiClient, Configuration
+
+from controller.errors import OperatorError
+
+OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+SECONDS = 10
+"""For one request."""
+
+
+def open_cluster() -> ApiClient:
+    """As this pod's service account, or outside a pod as the kubeconfig says."""
+    found = Configuration()
+    try:
+        if OWN_NAMESPACE.exists():
+            config.load_incluster_config(found)
+        else:
+            config.load_kube_config(client_configuration=found)
+    except (config.ConfigException, OSError) as error:
+        raise OperatorError(f"Cannot find a Kubernetes cluster: {error} Check KUBECONFIG.") from None
+    return ApiClient(found)

@@ -1,0 +1,7 @@
+"""Sandboxes as pods."""
+
+from controller.settings.section import Section
+
+
+class KubernetesSettings(Section):
+    pass

@@ -1,0 +1,136 @@
+import gzip
+import io
+import re
+import shutil
+
+import pytest
+
+from controller.backups import restore, save
+from controller.demo.scripted import call
+from controller.errors import Invalid, OperatorError
+from controller.library.ledger import Ledger
+from controller.settings import load_settings
+from controller.signing.keys import create_keys
+from tests.support.sandboxes import remove_sandboxes
+from tests.support.team import create_skill, eventually, sh
+
+
+def backed_up(team, **options):
+    save(team.service.settings, file := io.BytesIO(), **{"with_keys": True} | options)
+    return file.getvalue()
+
+
+def put_back(team, data):
+    return restore(team.service.settings, io.BytesIO(data), replace=True)
+
+
+def test_a_backup_moves_everything_to_a_new_machine_and_either_database(stores, serve, hermetic, tmp_path):
+    team = serve()
+    ana = team.user("ana")
+    team.promote(ana, "deploy")
+    ana.ok("PUT", "/secrets/key", value="s3cr3t-value-1", host="example.com")
+    chat = ana.session()
+    chat.do(sh("echo walrus > notes"))
+    chat.do(sh("rm notes"))
+    events, home = chat.events(), {"HERMETIC_HOME": str(team.home)}
+    hermetic.ok(None, "backup", str(tmp_path / "backup"), **home)
+    assert (tmp_path / "backup").stat().st_mode & 0o077 == 0
+    assert "replaces nothing" in hermetic.fails(None, "backup", str(tmp_path / "backup"), **home)
+    assert "--replace" in hermetic.fails(None, "restore", str(tmp_path / "backup"), **home)
+    team.stop()
+    remove_sandboxes(team.home, team.service.installation)
+    shutil.rmtree(team.home)
+
+    assert "ledger confirm" in hermetic(None, "restore", str(tmp_path / "backup"), **home, **stores).stderr
+    team = serve(stores)
+    ana = team.person(ana.token)
+    assert "ledger confirm" in ana.get("/skills").json()["detail"]
+    assert ana.post("/ledger/confirm", json={"reason": "Mine."}).status_code == 403
+    hermetic.ok(team.admin, "ledger", "confirm", "--reason", "A new machine.")
+    assert "Records: 4" in hermetic.ok(team.admin, "ledger", "verify")
+    chat = ana.chat(chat.id)
+    assert chat.events()[: len(events)] == events
+    ana.ok("POST", f"{chat.path}/rollback")
+    assert chat.exec("cat notes")["stdout"] == "walrus\n"
+    assert {hit["session_id"] for hit in ana.items("/search", q="walrus")} == {chat.id}
+    assert "s3cr3t-value-1" in team.service.secrets.values_for(ana.ok("GET", "/me")["id"])
+    assert "Run make." in chat.do(call("skill_view", name="deploy"), create_skill("new"))[0]
+    assert team.admin.post("/ledger/confirm", json={"reason": "Again."}).status_code == 409
+
+
+def test_an_old_backup_cannot_silently_undo_a_revocation(stores, serve, tmp_path):
+    team = serve(stores)
+    ana = team.user("ana")
+    team.promote(ana, "deploy")
+    old = backed_up(team)
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="Wrong.")
+    head = (team.home / "ledger-head").read_bytes()
+    (tmp_path / "replicas-head").write_bytes(head)
+    team.stop()
+    assert not put_back(team, old)
+    assert (team.home / "ledger-head").read_bytes() == head
+
+    team = serve(stores)
+    replica, newcomer = (
+        Ledger(team.service.database, team.service.ledger.keyring, tmp_path / name)
+        for name in ("replicas-head", "no-head")
+    )
+    for ledger in (replica, newcomer):
+        with pytest.raises(OperatorError, match="may have lost"), ledger.reading():
+            pass
+    assert "Run make." not in team.person(ana.token).do(call("skill_view", name="deploy"))[0]
+    team.admin.ok("POST", "/ledger/confirm", reason="Revoking it again.")
+    team.admin.ok("POST", "/skills/deploy/revoke", reason="Wrong.")
+    with replica.reading() as (holdings, _):
+        assert holdings.revoked
+    assert team.admin.items("/audit", action="ledger.confirmed")[0]["detail"]["remembered"] == 5
+
+    team.stop()
+    assert not put_back(team, old)
+
+
+def test_the_latest_backup_needs_no_confirmation_and_repeats_no_command(stores, serve):
+    team = serve(stores)
+    team.promote(team.admin, "deploy")
+    chat = team.admin.session()
+    chat.start(sh("until test -e go; do sleep 0.05; done"), sh("echo >> count"))
+    eventually(lambda: chat.events("tool_started"))
+    latest = backed_up(team, with_keys=False)
+    team.admin.put(f"{chat.path}/files/go", content=b"")
+    chat.settle()
+    team.stop()
+    assert put_back(team, latest)
+    team = serve(stores)
+    chat = team.admin.chat(chat.id)
+    assert chat.outcome() == "stopped"
+    assert chat.exec("wc -l < count")["stdout"] == "1\n"
+    assert team.admin.skills() == {("deploy", "team")}
+
+
+def test_a_bad_backup_changes_nothing(stores, serve):
+    team = serve(stores)
+    team.promote(team.admin, "deploy")
+    whole = backed_up(team)
+    team.user("later")
+    team.stop()
+    lines = gzip.decompress(whole).splitlines(keepends=True)
+    for bad in (
+        b"",
+        b"PK",
+        whole[:-9],
+        gzip.compress(b"".join(lines[:-1])),
+        gzip.compress(lines[0] + b"[1]\n"),
+    ):
+        with pytest.raises(Invalid, match="backup"):
+            put_back(team, bad)
+    newer = re.sub(rb'"schema_revision":"\d+"', b'"schema_revision":"9999"', b"".join(lines))
+    with pytest.raises(OperatorError, match="newer release"):
+        put_back(team, gzip.compress(newer))
+    assert len(serve(stores).admin.items("/users")) == 2
+
+
+def test_another_installations_keys_are_never_overwritten(team, tmp_path):
+    other = tmp_path / "other"
+    create_keys(other / "keys")
+    with pytest.raises(OperatorError, match="another database"):
+        restore(load_settings(other, {}), io.BytesIO(backed_up(team)), replace=False)
