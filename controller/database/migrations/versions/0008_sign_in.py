@@ -16,5 +16,6 @@ def upgrade() -> None:
         "identities",
         sa.Column("issuer", sa.String, primary_key=True),
         sa.Column("subject", sa.String, primary_key=True),
-        sa.Column("user_id", sa.String, sa.ForeignKey("users.id"), nullable=False, unique=True),
+        sa.Column("user_id", sa.String, sa.ForeignKey("users.id"), nullable=False),
+        sa.UniqueConstraint("user_id", name="uq_identities_user_id"),
     )
