@@ -25,7 +25,7 @@ from controller.api.chat_request import ChatRequest, as_history
 from controller.api.events import follow
 from controller.api.parameters import Caller, TheService
 from controller.api.problems import explain
-from controller.api.sessions import _invoked
+from controller.api.sessions import invoked_skills
 from controller.clock import SECOND, now
 from controller.errors import HermeticError, NotFound, OperatorError
 from controller.service import Service
@@ -93,7 +93,7 @@ async def complete_chat(
         body.said, body.instructions, body.user or "", idempotency_key, x_stainless_retry_count != "0"
     )
     chats = Chats(service.database, service.jobs, service.sessions.secrets_of, actor)
-    skills = await run_sync(_invoked, service, actor, chat.said[-1][1])
+    skills = await run_sync(invoked_skills, service, actor, chat.said[-1][1])
     turn = await run_sync(chats.begin, chat, partial(as_history, chat.said[:-1]), skills)
 
     site = (service.settings.public_url or str(request.base_url)).rstrip("/")

@@ -5,7 +5,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
-from controller.api.parameters import Caller, TheService
+from controller.api.parameters import Caller, TheService, identify
 from controller.database import Page
 from controller.errors import Unauthenticated
 from controller.imports.parcels import (
@@ -28,7 +28,7 @@ class TokenFirst(APIRoute):
         async def guarded(request: Request) -> Response:
             if not (bearer := await HTTPBearer(auto_error=False)(request)):
                 raise Unauthenticated("Send a token, as `Authorization: Bearer TOKEN`.")
-            await run_in_threadpool(request.app.state.service.accounts.authenticate, bearer.credentials)
+            await run_in_threadpool(identify, request, bearer.credentials)
             return await handle(request)
 
         return guarded

@@ -75,6 +75,8 @@ def explain(error: Exception) -> tuple[int, str]:
             if fault["type"] == "json_invalid" or len(fault["loc"]) == 1:
                 return 422, "The body must be a JSON object, sent as application/json."
             where = ".".join(str(part)[:80] for part in fault["loc"][1:])
+            if fault.get("ctx") == {"pattern": r"\S"}:
+                return 422, f"{where}: It must not be empty."
             return 413 if fault["type"].endswith("too_long") else 422, f"{where}: {fault['msg']}."
         case HTTPException():
             return error.status_code, error.detail
@@ -83,4 +85,4 @@ def explain(error: Exception) -> tuple[int, str]:
         case OperationalError():
             log.error("database failed", cause=str(error.orig))
             return 503, "The database is not answering. Try again shortly."
-    return 500, "Hermetic hit an internal error. An admin can find the cause in the service's log."
+    return 500, errors.INTERNAL_ERROR

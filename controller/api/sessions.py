@@ -111,7 +111,9 @@ def send_message(service: TheService, actor: Caller, session_id: str, body: NewM
     if body.budget and body.budget.cost and (name := service.settings.unpriced_model()):
         raise Invalid(f"A budget on cost cannot be kept, since no admin has set the prices of {name}.")
     message = e.UserMessage(id=new_id(), text=body.text, budget=body.budget)
-    session = service.sessions.post(actor, session_id, message, ahead=_invoked(service, actor, body.text))
+    session = service.sessions.post(
+        actor, session_id, message, ahead=invoked_skills(service, actor, body.text)
+    )
     return Accepted(**dict(session), message_id=message.id)
 
 
@@ -144,7 +146,7 @@ def decide(service: TheService, actor: Caller, session_id: str, call: str, body:
     return service.sessions.post(actor, session_id, decision)
 
 
-def _invoked(service: Service, actor: Actor, text: str) -> list[e.SkillRequested]:
+def invoked_skills(service: Service, actor: Actor, text: str) -> list[e.SkillRequested]:
     """A message that starts with `/name` loads that skill. Any other slash is ordinary text."""
     if found := re.match(r"/([\w-]{1,64})(\s|$)", text):
         with suppress(Unverified), service.library.reading(actor) as catalog:

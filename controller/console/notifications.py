@@ -6,7 +6,6 @@ from fastapi import Form, Response
 
 from controller.api import notifications as api
 from controller.api.parameters import Paged
-from controller.console.markup import _templates
 from controller.console.pages import Visit, Visitor, go, new_router
 from controller.errors import Unverified
 from controller.library.notices import Notice, notices
@@ -17,10 +16,6 @@ router = new_router("/notifications")
 
 def _feed(visit: Visit) -> Feed:
     return Feed(visit.service.database, visit.actor)
-
-
-# Every page's menu shows the count.
-_templates().globals["unread"] = lambda visit: _feed(visit).unread()
 
 
 @router.get("")

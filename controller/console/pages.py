@@ -18,6 +18,7 @@ from controller.api.parameters import TheService, identify
 from controller.api.problems import explain
 from controller.console.markup import render
 from controller.errors import Forbidden, HermeticError, TooMany, Unauthenticated
+from controller.notifications import Feed
 from controller.service import Service
 
 LOGIN_COOKIE = "hermetic_login"
@@ -47,6 +48,10 @@ class Visit:
         if news:
             response.delete_cookie(NEWS_COOKIE)
         return response
+
+    @property
+    def unread(self) -> int:
+        return Feed(self.service.database, self.actor).unread()
 
     def more(self, cursor: str) -> str:
         """The address of the next page of this listing."""

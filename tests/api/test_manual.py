@@ -20,7 +20,7 @@ def test_every_link_between_pages_leads_somewhere_and_the_readme_lists_them_all(
     pages = sorted((ROOT / "docs").glob("*.md"))
     for page in [ROOT / "README.md", *pages]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = (page.parent / (path or page.name)).read_text()
+            target = (page.parent / (path or page.name)).read_text(errors="replace")
             headings = [
                 re.sub(r"[^\w -]", "", h).lower().replace(" ", "-")
                 for h in re.findall(r"(?m)^#+ (.*)", target)

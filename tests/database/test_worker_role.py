@@ -172,4 +172,4 @@ def test_an_owner_who_is_no_superuser_can_set_the_role_up(database, postgres_url
         for bad in [("Robert'; --", PASSWORD), (role, ""), (role, "line one\0")]:
             with pytest.raises(OperatorError, match=r"name|password"):
                 owner.set_worker_role(*bad)
-    assert execute(worker_url, "SELECT count(*) FROM users") == [(0,)]
+    assert execute(worker_url, "SELECT id FROM users") == [("system",)]

@@ -44,8 +44,9 @@ def test_a_stored_session_verifies_and_folds(team, sample):
         for row in sample["events"]
     ]
     state = SessionState(rows[0]["session_id"])
+    owner = team.admin.ok("GET", "/me")["id"]
     with team.service.database.write() as connection:
-        add_session(connection, state.session_id, team.admin.ok("GET", "/me")["id"], title="")
+        add_session(connection, state.session_id, owner, title="")
         connection.execute(events.insert(), rows)
         for entry in read_entries(connection, state.session_id, 0):
             state.apply(entry)

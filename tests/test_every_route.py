@@ -1,0 +1,135 @@
+"""Walks every route of the API and the console, so that a new one cannot forget its check."""
+
+import hmac
+import re
+
+import httpx2
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from controller.api import create_app
+from controller.console import add_console
+from controller.console.pages import LOGIN_COOKIE
+from controller.demo.scripted import call
+from tests.support.team import create_skill, sh
+
+PUBLIC = re.compile(r"/(healthz|readyz|openapi\.json|static|signin(/.*)?)")
+ADMINS_ONLY = re.compile(r"(/api/v1)?/(admin|users|audit|ledger/(bundle|verify))(/.*)?")
+PRIVATE = "ana-private-7391"
+# Enough for a body or a form to pass validation, so that the refusal is the guard's.
+VALUES = {
+    "digest": "0" * 64,
+    "answer": "once",
+    "role": "member",
+    "host": "example.com",
+    "target": "memory",
+    "value": "long-enough",
+}
+BY_TYPE = {"boolean": True, "integer": 1, "number": 1, "array": [], "object": {}}
+
+
+def all_routes():
+    add_console(app := create_app(None))
+    found = [(m, route) for route in iter_route_contexts(app.routes) for m in route.methods or ()]
+    return [(method, route) for method, route in found if not PUBLIC.fullmatch(route.path)]
+
+
+def fields_of(route):
+    schema = route.body_field and route.body_field._type_adapter.json_schema()
+    properties = schema.get("properties", {}) if schema else {}
+    wanted = schema.get("required", ()) if schema else ()
+    return {name: VALUES.get(name, BY_TYPE.get(properties[name].get("type"), "x")) for name in wanted}
+
+
+@pytest.fixture
+def walk(team, ana):
+    """Sends every request with a token, naming ana's own things. Yields each route with its response."""
+    chat = ana.session(title=PRIVATE)
+    note = call("memory", action="add", target="memory", content=PRIVATE)
+    chat.do(sh(f"echo {PRIVATE} > file"), create_skill("own", PRIVATE), note)
+    ana.ok("POST", "/schedules", name="own", schedule="every 1d", prompt=PRIVATE)
+    ana.ok("PUT", "/secrets/own", host="example.com", value="a-secret-value")
+    proposal = ana.share("own")
+    names = {
+        "session_id": chat.id,
+        "entry_id": ana.items("/memory")[0]["id"],
+        "proposal_id": proposal["id"],
+        "digest": proposal["digest"],
+        "token_id": ana.items("/tokens")[0]["id"],
+        "path": "file",
+    }
+
+    def state():
+        return [
+            ana.items(path)
+            for path in ("/sessions", "/skills", "/memory", "/schedules", "/proposals", "/secrets")
+        ]
+
+    def requests(token, wanted=lambda path: True):
+        before = state()
+        with httpx2.Client(base_url=team.url, trust_env=False, timeout=60) as client:
+            for method, route in all_routes():
+                if not wanted(route.path):
+                    continue
+                path = re.sub(r"{(\w+)(:path)?}", lambda found: names.get(found[1], "own"), route.path)
+                if route.include_in_schema:
+                    given = {
+                        "json": fields_of(route),
+                        "headers": {"Authorization": f"Bearer {token}"} if token else {},
+                    }
+                else:
+                    cookie = {"Cookie": f"{LOGIN_COOKIE}={token}"} if token else {}
+                    given = {
+                        "data": {
+                            "csrf": hmac.digest((token or "").encode(), b"csrf", "sha256").hex(),
+                            "text": "x",
+                            "reason": "x",
+                            **fields_of(route),
+                        },
+                        "headers": cookie,
+                    }
+                if method == "GET":
+                    given = {"headers": given["headers"], "params": {"q": PRIVATE[:11]}}
+                response = client.request(method, path, **given)
+                assert PRIVATE not in response.text, (method, path)
+                yield f"{method} {route.path}", response
+        assert state() == before
+
+    return requests
+
+
+def is_sent_away(response):
+    return response.status_code == 401 or response.headers.get("location", "").startswith("/signin")
+
+
+def test_the_walk_finds_every_route():
+    paths = {re.sub(r":path}", "}", route.path) for _, route in all_routes()}
+    documented = {path for path in create_app(None).openapi()["paths"] if not PUBLIC.fullmatch(path)}
+    assert paths >= {*documented, "/", "/admin/users", "/sessions/{session_id}/stream"}
+
+
+@pytest.mark.parametrize("token", [None, "hmt_made_up"])
+def test_a_stranger_is_sent_away_from_every_route(walk, token):
+    assert [name for name, r in walk(token) if not is_sent_away(r)] == []
+
+
+def test_a_disabled_admin_is_sent_away_from_every_route(team, walk):
+    gone = team.user("gone", "admin")
+    team.admin.ok("POST", "/users/gone/disable", reason="Left.")
+    assert [name for name, r in walk(gone.token) if not is_sent_away(r)] == []
+
+
+def test_another_member_finds_nothing_of_anas_and_nothing_of_the_admins(team, walk):
+    wrong = []
+    for name, response in walk(team.user("ben").token, lambda path: path != "/signout"):
+        path = name.split()[1]
+        allowed = (403,) if ADMINS_ONLY.fullmatch(path) else (403, 404) if "{" in path else range(500)
+        own = path == "/api/v1/secrets/{name}"  # it makes, and then deletes, one of the caller's
+        if response.status_code not in allowed and not own:
+            wrong.append((name, response.status_code, re.findall(r'(?:alert">|detail":)(.*)', response.text)))
+    assert not wrong, str(wrong)
+
+
+def test_an_admin_finds_nothing_in_anas_sessions(team, walk):
+    answers = walk(team.admin.token, lambda path: re.match(r"(/api/v1)?/sessions/{", path))
+    assert [(name, r.status_code) for name, r in answers if r.status_code != 404] == []
