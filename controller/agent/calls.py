@@ -5,9 +5,10 @@ the same executor, which answers with the first run's result. If that executor i
 """
 
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 from controller.accounts import SYSTEM, Actor
@@ -17,6 +18,7 @@ from controller.agent.repeats import LOOP, count_repeats
 from controller.agent.resources import Resources
 from controller.agent.tools import Bench, Outcome, Toolbox
 from controller.errors import HermeticError
+from controller.metrics import current_metrics
 from controller.sandboxes import CommandResult, FileError, Sandbox, SandboxLost
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
@@ -36,6 +38,8 @@ class Calls:
     actor: Actor
     lease: Lease
     toolbox: Toolbox
+    collectable: threading.Event = field(default_factory=threading.Event)
+    """Set while it waits for a sandbox or a command, which another worker could do in its place."""
 
     def run_call(self, call: OpenCall) -> None:
         faults, state = Faults(self.toolbox, call.call.name), self.lease.state
@@ -94,7 +98,8 @@ class Calls:
                 self.lease.append(started)
             bench = Bench(self.resources, self.actor, self.lease, call.key, self._stop(), sandbox)
             try:
-                outcome = tool.run(bench)
+                with self._waiting() if tool.repeatable else nullcontext():
+                    outcome = tool.run(bench)
             except HermeticError as error:
                 faults.in_running(error)
                 raise
@@ -104,7 +109,7 @@ class Calls:
         request = command.request
         if self.lease.state.interrupted and not command.started:
             raise HermeticError(INTERRUPTED)
-        with self._sandbox(command, e.ExecStarted(id=request.id)) as sandbox:
+        with self._sandbox(command, e.ExecStarted(id=request.id)) as sandbox, self._waiting():
             return sandbox.run(
                 request.id,
                 request.command,
@@ -118,8 +123,13 @@ class Calls:
         self, work: OpenCall | OpenExec, started: e.Event, changes_files: bool = False
     ) -> Iterator[Sandbox]:
         """The sandbox, once the log says which executor the work goes to."""
-        known = self.lease.state.boot_id
-        with self.resources.fleet.use(self.lease.session_id, self._stop(), self._report_wait) as sandbox:
+        known, began = self.lease.state.boot_id, time.monotonic()
+        with ExitStack() as stack:
+            with self._waiting():
+                use = self.resources.fleet.use(self.lease.session_id, self._stop(), self._report_wait)
+                sandbox = stack.enter_context(use)
+            if sandbox.boot_id != known and (metrics := current_metrics()):
+                metrics.claim.observe(time.monotonic() - began)
             self.resources.tunnels.hold(sandbox, self.lease.session_id, self.actor.id, self.lease.profile)
             new: list[e.Event] = []
             if sandbox.boot_id != known:
@@ -135,6 +145,14 @@ class Calls:
                 yield sandbox
                 return
         raise SandboxLost("The sandbox was lost while this ran.")
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.collectable.set()
+        try:
+            yield
+        finally:
+            self.collectable.clear()
 
     def _report_wait(self, reason: str) -> None:
         self.lease.append(e.SandboxQueued(reason=reason))

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+import structlog
+
 from controller.agent.asking import Asking
 from controller.agent.calls import Calls
 from controller.agent.compaction import size_in
@@ -17,12 +19,15 @@ from controller.agent.reset import reset_reason
 from controller.agent.resources import Resources
 from controller.agent.tools import Toolbox
 from controller.llm import Interrupted, ModelError
+from controller.metrics import current_metrics
 from controller.oversight.policy import yolo_refusal
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
 from controller.sessions.state import SessionState
 
 Step = Callable[[], None]
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,13 @@ class Loop:
         unenforced = resources.fleet.backend.unenforced
         self._no_yolo = yolo_refusal(resources.settings.yolo, self._actor, lease.profile, unenforced)
         self._prompt = Prompt(resources, self._actor, role.instructions)
-        self._mark = partial(role.mark, lease)
         self._asking = Asking(resources.offers, lease, self._prompt, role.toolbox, self._mark)
         self._calls = Calls(resources, self._actor, lease, role.toolbox)
+
+    @property
+    def can_hand_over(self) -> bool:
+        """Whether another worker could take the present step over and lose nothing."""
+        return self._calls.collectable.is_set()
 
     def run(self, seconds: float) -> bool:
         """Take steps until there is none to take or the time is up. Returns whether work remains."""
@@ -56,6 +65,7 @@ class Loop:
             self._lease.take_mail()
             if (step := self._next_step()) is None:
                 return False
+            began = time.monotonic()
             try:
                 step()
             except Interrupted:
@@ -63,6 +73,9 @@ class Loop:
                     return True
             except (ModelError, RecallFailed) as error:
                 self.abort("failed", str(error))
+            finally:
+                if metrics := current_metrics():
+                    metrics.step.labels(self._kind_of(step)).observe(time.monotonic() - began)
             if time.monotonic() > deadline:
                 return True
 
@@ -79,6 +92,19 @@ class Loop:
             self._lease.append(*results)
         if state.in_turn:
             self._mark(e.TurnEnded(outcome=outcome, reason=reason))
+
+    def _mark(self, event: e.Event | None) -> None:
+        self._role.mark(self._lease, event)
+        if isinstance(event, e.TurnEnded):
+            log.info("turn ended", outcome=event.outcome, seq=self._lease.state.seq)
+            if metrics := current_metrics():
+                metrics.turns.labels(event.outcome).inc()
+
+    def _kind_of(self, step: Step) -> str:
+        method = step.func if isinstance(step, partial) else step
+        if method in (self._ask_model, self._compress):
+            return "model"
+        return "tool" if method in (self._calls.run_call, self._calls.run_exec) else "other"
 
     def _next_step(self) -> Step | None:
         state, settings = self._lease.state, self._resources.settings

@@ -1,5 +1,6 @@
 """The FastAPI application."""
 
+import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -43,6 +44,7 @@ from controller.api import (
 )
 from controller.api.body_limit import BodyLimit
 from controller.api.problems import PROBLEM_RESPONSES, answer_with_problems
+from controller.errors import OperatorError
 from controller.service import Service
 
 THREADS = 256
@@ -95,16 +97,26 @@ def create_app(service: Service) -> FastAPI:
     ):
         app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
     app.include_router(completions.router)
+    add_probes(app, service)
+    return app
+
+
+def add_probes(app: FastAPI, service: Service) -> None:
+    """The process sets `app.state.draining`, and replaces `app.state.is_alive` if it has a worker."""
+    app.state.draining = threading.Event()
+    app.state.is_alive = lambda: True
 
     @app.get("/healthz")
     async def alive() -> dict[str, str]:
+        if not app.state.is_alive():
+            raise OperatorError("The worker's chores have stopped. Restart this process.")
         return {"status": "ok"}
 
     @app.get("/readyz")
     def ready() -> dict[str, str]:
         """Whether the database answers. The service works without Redis, only more slowly."""
+        if app.state.draining.is_set():
+            raise OperatorError("This process is shutting down.")
         with service.database.read() as connection:
             connection.execute(select(1))
         return {"status": "ok"}
-
-    return app

@@ -23,20 +23,28 @@ def serve(
     The first start creates the home folder, the keys, the database and the user `admin`.
     """
     from controller.egress.first_run import offer_presets
-    from controller.server import run_server
+    from controller.server import Log, run_server
     from controller.settings import load_settings
 
-    offer_presets(load_settings(), confirm if sys.stdin.isatty() and sys.stderr.isatty() else None, say)
-    run_server(load_settings(), host, port, say, worker=not no_worker)
+    with (logs := Log(settings := load_settings(), say)).installed():
+        attended = sys.stdin.isatty() and sys.stderr.isatty() and not logs.json
+        offer_presets(settings, confirm if attended else None, logs.say)
+        run_server(load_settings(), host, port, logs, worker=not no_worker)
 
 
 @app.command()
-def worker() -> None:
+def worker(
+    host: Annotated[str, typer.Option(metavar="H", help="The address for `--port`.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, typer.Option(metavar="P", help="Serve /healthz, /readyz and /metrics on this port.")
+    ] = None,
+) -> None:
     """Run a worker alone. Needs Redis."""
-    from controller.server import run_worker
+    from controller.server import Log, run_worker
     from controller.settings import load_settings
 
-    run_worker(load_settings(), say)
+    with (logs := Log(settings := load_settings(), say)).installed():
+        run_worker(settings, logs, host, port)
 
 
 @app.command()

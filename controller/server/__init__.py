@@ -1,5 +1,6 @@
 """Running the service as a process: the API, a worker, or both."""
 
+from controller.server.logs import Log
 from controller.server.processes import Server, run_server, run_worker, wait_for_signal
 
-__all__ = ["Server", "run_server", "run_worker", "wait_for_signal"]
+__all__ = ["Log", "Server", "run_server", "run_worker", "wait_for_signal"]

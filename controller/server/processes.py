@@ -1,16 +1,17 @@
 """Starting and stopping."""
 
-import logging
+import os
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
 import structlog
-import uvicorn
+from fastapi import FastAPI
+from prometheus_client.registry import Collector
 from sse_starlette.sse import AppStatus
 
 from controller.accounts import audit
@@ -18,18 +19,26 @@ from controller.accounts.logins import LINK_MINUTES, Logins
 from controller.accounts.users import FIRST_ADMIN
 from controller.agent.resources import NO_MODEL
 from controller.api import create_app
+from controller.api.app import add_probes
+from controller.api.problems import answer_with_problems
 from controller.console import add_console
 from controller.errors import Conflict, OperatorError
 from controller.imports.installing import install_skills
 from controller.login import Login, remember_local_service
+from controller.retention import Retention
+from controller.server.gauges import Installation
+from controller.server.http import Http, add_metrics, listen, url_of
+from controller.server.logs import Log, Say
 from controller.service import Service
 from controller.settings import Settings
 from controller.signing.keys import ALL_PURPOSES
 from controller.workers import Worker
 
 POLICIES = ("gate", "yolo", "approvals", "budget", "egress")
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+CLOSING_SECONDS = 10
 
-Say = Callable[[str], None]
+log = structlog.get_logger()
 
 
 class Server:
@@ -44,19 +53,28 @@ class Server:
         *,
         worker: bool = True,
         terminal: bool = False,
+        logs: Log | None = None,
     ) -> None:
         """`terminal` is whether `say` reaches a person, rather than a log that others may read."""
         if not (worker or settings.redis_url):
             raise OperatorError("Workers in other processes need HERMETIC_REDIS_URL.")
+        self._say = say
+        logged = bool(logs and logs.json)
         with ExitStack() as stack:
-            listener = stack.enter_context(_listen(host, port))
+            listener = stack.enter_context(listen(host, port))
             self.service = Service(settings, ALL_PURPOSES, say)
             stack.callback(self.service.close)
-            self.url = _url(listener)
+            self.url = url_of(listener)
             self.worker = Worker(self.service) if worker else None
+            if logs and self.worker:
+                logs.stored_secrets = self.worker.secrets_seen
             configured = settings.admin_token.get_secret_value() if settings.admin_token else None
             if generated := self.service.accounts.ensure_admin(configured):
-                say(f"The token of the user admin, shown only now: {generated}")
+                say(
+                    f"The token of the user admin is not logged. It is in client.json in {settings.home}."
+                    if logged
+                    else f"The token of the user admin, shown only now: {generated}"
+                )
             remember_local_service(settings.home, Login(self.url, generated or configured))
             with self.service.database.write(lock="policy") as connection:
                 for name in POLICIES:
@@ -67,8 +85,12 @@ class Server:
             if self.worker:
                 self.worker.start()
                 stack.callback(self.worker.stop)
+            retention = Retention(self.service.database, settings.operations)
+            retention.start()
+            stack.callback(retention.stop)
             link = None
-            if terminal or generated:  # a log that holds the token gains nothing by lacking the link
+            # Output that holds the token gains nothing by lacking the link.
+            if (terminal or generated) and not logged:
                 with suppress(Conflict):  # the other admins have disabled that user
                     logins = Logins(self.service.database, settings.signin)
                     link = logins.new_link(settings.public_url or self.url, FIRST_ADMIN)
@@ -88,71 +110,103 @@ class Server:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    def drain(self) -> None:
+        """For a process that is about to exit: it ends the event streams of every service in it."""
+        seconds = self.service.settings.operations.drain_seconds
+        self._app.state.draining.set()
+        if self.worker:
+            self.worker.drain(seconds, self._say)
+        else:  # workers elsewhere can still answer a request that waits for one
+            self._http.patience = seconds
+        AppStatus.should_exit = True
+
     def _serve(self, listener: socket.socket, stack: ExitStack) -> None:
-        add_console(app := create_app(self.service))
-        config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3)
-        server = uvicorn.Server(config)
-        thread = threading.Thread(target=server.run, args=[[listener]], name="api", daemon=True)
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(setattr, server, "should_exit", True)
-        while not server.started:
-            thread.join(0.01)
-            if not thread.is_alive():
-                raise OperatorError("The API did not start. The log above says why.")
+        self._app = app = create_app(self.service)
+        collectors: list[Collector] = [Installation(self.service)]
+        if self.worker:
+            app.state.is_alive = self.worker.is_alive
+            collectors.append(self.worker.metrics.registry)
+        add_metrics(app, collectors, self.service.settings.operations.metrics_token)
+        add_console(app)
+        self._http = Http(app, listener)
+        stack.callback(self._http.close)
 
 
-def run_server(settings: Settings, host: str, port: int, say: Say, *, worker: bool = True) -> None:
-    _log_to_stderr()
-    with Server(settings, host, port, say, worker=worker, terminal=sys.stdout.isatty()):
-        wait_for_signal()
-        AppStatus.should_exit = True  # ends the event streams
+def run_server(settings: Settings, host: str, port: int, logs: Log, *, worker: bool = True) -> None:
+    terminal = sys.stdout.isatty()
+    with Server(settings, host, port, logs.say, worker=worker, terminal=terminal, logs=logs) as server:
+        _await_shutdown(_catch_signals(), settings)
+        server.drain()
 
 
-def run_worker(settings: Settings, say: Say) -> None:
+def run_worker(settings: Settings, logs: Log, host: str = "127.0.0.1", port: int | None = None) -> None:
     """A worker alone never loads the promotion key."""
     if not settings.redis_url:
         raise OperatorError("A worker in a process of its own needs HERMETIC_REDIS_URL.")
-    _log_to_stderr()
-    service = Service(settings, ("provenance", "log"), say)
-    worker = Worker(service)
-    worker.start()
-    say("The worker is running.")
-    wait_for_signal()
-    worker.stop()
-    service.close()
+    with ExitStack() as stack:
+        listener = None if port is None else stack.enter_context(listen(host, port))
+        service = Service(settings, ("provenance", "log"), logs.say)
+        stack.callback(service.close)
+        worker = Worker(service)
+        logs.stored_secrets = worker.secrets_seen
+        app = _worker_app(service, worker)
+        arrived = _catch_signals()
+        if listener:
+            stack.callback(Http(app, listener).close)
+            logs.say(f"Probes and metrics are at {url_of(listener)}")
+        worker.start()
+        stack.callback(worker.stop)
+        logs.say("The worker is running.")
+        _await_shutdown(arrived, settings)
+        app.state.draining.set()
+        worker.drain(settings.operations.drain_seconds, logs.say)
 
 
 def wait_for_signal() -> None:
     arrived = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in SIGNALS:
         signal.signal(number, lambda *_: arrived.set())
-    while not arrived.wait(0.2):  # a handler runs only once the main thread wakes
-        pass
+    _wait(arrived)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except (OSError, OverflowError) as error:
-        raise OperatorError(f"Cannot listen on {host} port {port}: {error}. Try --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+def _worker_app(service: Service, worker: Worker) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    answer_with_problems(app)
+    add_probes(app, service)
+    app.state.is_alive = worker.is_alive
+    add_metrics(app, [worker.metrics.registry], service.settings.operations.metrics_token)
+    return app
 
 
-def _url(listener: socket.socket) -> str:
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _catch_signals() -> threading.Event:
+    """The first sets the event, and the second exits."""
+    arrived = threading.Event()
+
+    def handle(number: int, _: object) -> None:
+        if arrived.is_set():
+            os._exit(128 + number)  # the default action would do nothing to a container's first process
+        arrived.set()
+
+    for number in SIGNALS:
+        signal.signal(number, handle)
+    return arrived
 
 
-def _log_to_stderr() -> None:
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    # structlog's richer tracebacks print local variables, which may be secrets.
-    renderer = structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)
-    structlog.configure(
-        processors=[structlog.processors.add_log_level, structlog.processors.TimeStamper("iso"), renderer],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
+def _await_shutdown(arrived: threading.Event, settings: Settings) -> None:
+    """Returns at the first signal. From then on the process has only so long."""
+
+    def give_up() -> None:
+        log.error("shutting down took too long")
+        os._exit(1)
+
+    _wait(arrived)
+    log.info("draining")
+    limit = threading.Timer(settings.operations.drain_seconds + CLOSING_SECONDS, give_up)
+    limit.daemon = True
+    limit.start()
+
+
+def _wait(arrived: threading.Event) -> None:
+    # A handler runs only once the main thread wakes, and would deadlock if that held the event's lock.
+    while not arrived.is_set():
+        time.sleep(0.05)

@@ -9,6 +9,7 @@ from controller.accounts import SYSTEM
 from controller.bus import Jobs, Lane, Live
 from controller.clock import SECOND, now
 from controller.database import Database
+from controller.metrics import current_metrics
 from controller.sessions.lease import Lease
 from controller.sessions.scrubbing import SecretsOf
 from controller.sessions.tables import inbox, sessions
@@ -27,16 +28,23 @@ class Leases:
         self._duration = int(seconds * SECOND)
         self._held: set[Lease] = set()
 
+    @property
+    def held(self) -> set[Lease]:
+        return self._held.copy()
+
     @contextmanager
     def hold(self, session_id: str) -> Iterator[Lease | None]:
         """None if the session has nothing to do or is held. A lease that is not released runs out."""
-        change = update(sessions).where(sessions.c.id == session_id, _unattended())
+        change = update(sessions).where(sessions.c.id == session_id, unattended())
         change = change.values(lease_epoch=sessions.c.lease_epoch + 1, lease_until=now() + self._duration)
         with self._database.write() as connection:
             row = connection.execute(change.returning(sessions)).first()
         if row is None:
             yield None
             return
+        if metrics := current_metrics():
+            waited = max(now() - row.woken_at, 0) / SECOND
+            metrics.queue_wait.labels(_lane(row.user_id, row.parent_id)).observe(waited)
         lease = Lease(self._database, self._live, row, self._duration, self._secrets_of)
         self._held.add(lease)
         try:
@@ -75,7 +83,7 @@ class Leases:
 
     def sweep(self) -> list[tuple[str, Lane]]:
         """Sessions with work to do, whose wake-up was lost or whose worker died."""
-        lost = _unattended() & (sessions.c.woken_at < now() - WAKE_UP_LOST_AFTER)
+        lost = unattended() & (sessions.c.woken_at < now() - WAKE_UP_LOST_AFTER)
         with self._database.read() as connection:
             if connection.scalar(select(sessions.c.id).where(lost).limit(1)) is None:
                 return []
@@ -87,7 +95,7 @@ class Leases:
         return [(row.id, _lane(row.user_id, row.parent_id)) for row in rows]
 
 
-def _unattended() -> ColumnElement[bool]:
+def unattended() -> ColumnElement[bool]:
     return sessions.c.woken_at.is_not(None) & (sessions.c.lease_until < now())
 
 

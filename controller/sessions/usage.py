@@ -6,6 +6,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from controller.accounts import Actor
 from controller.clock import now
+from controller.metrics import current_metrics
 from controller.sessions.events import ModelCall, TurnEnded
 from controller.sessions.state import SessionState
 from controller.sessions.tables import skill_turns, usage, uses
@@ -27,6 +28,9 @@ def record_usage(
 ) -> None:
     row = {"user_id": user_id, "session_id": session_id, "at": now(), "model": call.model, "cost": call.cost}
     connection.execute(_insert, row | dict(call.usage) | {"milliseconds": call.milliseconds + in_tools})
+    if metrics := current_metrics():
+        for kind, count in call.usage:
+            metrics.tokens.labels(call.model, kind.removesuffix("_tokens")).inc(max(count, 0))
 
 
 def add_time(connection: Connection, user_id: str, session_id: str, milliseconds: int) -> None:

@@ -21,7 +21,9 @@ log = structlog.get_logger()
 class QueueWorker(SimpleWorker):
     death_penalty_class = TimerDeathPenalty  # RQ's default uses signals, which only the main thread gets
 
-    def __init__(self, jobs: Jobs, advance: Callable[[str], None], threads: int) -> None:
+    def __init__(
+        self, jobs: Jobs, advance: Callable[[str], None], threads: int, draining: threading.Event
+    ) -> None:
         class Advance(Job):
             """Runs `advance`, whatever function the job in Redis names."""
 
@@ -38,6 +40,7 @@ class QueueWorker(SimpleWorker):
         )
         self._jobs = jobs
         self._advance = advance
+        self._draining = draining
         self._slots = threading.Semaphore(threads)
         self._redis_is_up = True
 
@@ -75,7 +78,10 @@ class QueueWorker(SimpleWorker):
                 self._in_thread(self._advance, session_id)
 
     def execute_job(self, job: Job, queue: Queue) -> None:
-        self._in_thread(self._perform, job, queue)
+        if self._draining.is_set():  # it was already waiting for a job when the drain began
+            queue.push_job_id(job.id, at_front=True)
+        else:
+            self._in_thread(self._perform, job, queue)
 
     def _perform(self, job: Job, queue: Queue) -> None:
         execution = None

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import structlog
@@ -15,17 +16,17 @@ from controller.agent.prompt import read_prompt
 from controller.agent.tools import LIBRARY_TOOLS, WORK_TOOLS, Tool, Toolbox
 from controller.curator import Consolidation
 from controller.diagnosis import Diagnoses, Drafter
-from controller.errors import Unverified
+from controller.errors import INTERNAL_ERROR, Unverified
 from controller.learning.review import Reviews
 from controller.learning.tools import REVIEW_TOOLS
+from controller.metrics import Metrics
 from controller.notifications import Announcer, Courier
 from controller.service import Service
 from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.leases import Leases
 from controller.trials import Conductor, Runner
+from controller.workers.chores import Chore
 from controller.workers.queue_worker import QueueWorker
-
-INTERNAL_ERROR = "Hermetic hit an internal error. An admin can find the cause in the service's log."
 
 log = structlog.get_logger()
 
@@ -35,15 +36,29 @@ class Worker:
         self._settings = settings = service.settings
         self._resources = service.resources()
         self._workspaces = service.workspaces
+        self.metrics = Metrics()
+        self.secrets_seen: dict[str, Sequence[str]] = {}
+        """The stored secrets of each user whom it has worked for, to be kept out of the log."""
+
+        def secrets_of(user_id: str) -> Sequence[str]:
+            if values := service.secrets.values_for(user_id):
+                self.secrets_seen[user_id] = values
+            return values
+
         self._leases = Leases(
             service.database,
             service.jobs,
             service.live,
             settings.worker.lease_seconds,
-            service.secrets.values_for,
+            secrets_of,
         )
-        self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads)
+        self._draining = threading.Event()
         self._stopping = threading.Event()
+        self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads, self._draining)
+        self._loops: dict[Lease, Loop] = {}
+        self._chores: list[Chore] = []
+        self._vital: list[Chore] = []
+        self._asking: list[Chore] = []
         self._curator = service.curator
 
         def toolbox(*tools: type[Tool]) -> Toolbox:
@@ -71,17 +86,19 @@ class Worker:
 
     def start(self) -> None:
         self._every(0, self._queue.take_job)
-        self._every(0.2, self._leases.pass_on_interrupts)
-        self._every(self._settings.worker.lease_seconds / 4, self._leases.renew)
+        self._vital = [
+            self._every(0.2, self._leases.pass_on_interrupts, while_draining=True),
+            self._every(self._settings.worker.lease_seconds / 4, self._leases.renew, while_draining=True),
+        ]
         self._every(0.5, lambda: self._queue.resume(self._leases.sweep))
-        self._every(1, self._resources.fleet.tend)
-        self._every(0, self._resources.tunnels.renew)
+        self._every(1, self._resources.fleet.tend, while_draining=True)
+        self._every(0, self._resources.tunnels.renew, while_draining=True)
         self._every(0.5, self._resources.tunnels.adopt)
         self._every(1, self._resources.schedules.start_due)
         self._every(0.25, self._trials.tend)
         self._every(2, self._resources.search.catch_up)
         self._every(30, self._workspaces.remove_abandoned)
-        self._every(1, self._drafter.tend)
+        self._asking.append(self._every(1, self._drafter.tend))
         self._every(1, self._announcer.tend)
         self._every(3600, self._announcer.forget_old)
         for courier in self._couriers:
@@ -91,17 +108,46 @@ class Worker:
         self._every(3600, self._curator.tend)
         if self._settings.curator.consolidate:
             merges = Consolidation(self._curator, self._resources.offers, self._resources.budgets)
-            self._every(3600, merges.tend)
+            self._asking.append(self._every(3600, merges.tend))
+
+    def is_alive(self) -> bool:
+        """Other chores may rightly take long, as when an image is pulled."""
+        return not any(chore.dead for chore in self._chores) and not any(chore.stuck for chore in self._vital)
+
+    def drain(self, seconds: float, say: Callable[[str], None]) -> None:
+        """Take no more work, hand on what another worker can collect, and let other steps finish."""
+        self._draining.set()
+        began, told = time.monotonic(), False
+        handed: set[Lease] = set()
+        while (self._leases.held - handed) or any(chore.is_alive() for chore in self._asking):
+            if (waited := time.monotonic() - began) >= seconds:
+                return
+            if waited > 0.5 and not told:
+                say(f"Waiting up to {seconds:g} seconds for steps in flight. A second signal exits at once.")
+                told = True
+            for lease, loop in self._loops.copy().items():
+                if loop.can_hand_over and lease not in handed:
+                    handed.add(lease)
+                    with suppress(SQLAlchemyError):  # `stop` tries again
+                        self._leases.release(lease, unfinished=True)
+            time.sleep(0.02)
 
     def stop(self) -> None:
+        self._draining.set()
         self._stopping.set()
-        self._leases.release_all()
+        try:
+            self._leases.release_all()
+        except SQLAlchemyError as error:
+            log.error("database failed; sessions resume when their leases run out", cause=str(error))
         self._resources.tunnels.close()
         self._resources.offers.close()
 
     def advance(self, session_id: str) -> None:
-        if self._stopping.is_set():
-            return
+        if not self._draining.is_set():
+            with structlog.contextvars.bound_contextvars(session=session_id), self.metrics.recording():
+                self._advance(session_id)
+
+    def _advance(self, session_id: str) -> None:
         try:
             with self._leases.hold(session_id) as lease:
                 if lease:
@@ -138,24 +184,24 @@ class Worker:
     def _take_steps(self, lease: Lease, loop: Loop) -> bool:
         """For one time slice, and each only while its user is enabled. Returns whether work remains."""
         deadline = time.monotonic() + self._settings.worker.slice_seconds
-        while self._resources.accounts.is_enabled(lease.user_id):
-            if not loop.run(0):
-                return False
-            if self._stopping.is_set() or time.monotonic() > deadline:
-                return True
+        self._loops[lease] = loop
+        try:
+            while self._resources.accounts.is_enabled(lease.user_id):
+                if self._draining.is_set():
+                    return True
+                if not loop.run(0):
+                    return False
+                if time.monotonic() > deadline:
+                    return True
+        finally:
+            del self._loops[lease]
         self._resources.fleet.halt(lease.session_id)  # the last step may have started its sandbox
         lease.take_mail()
         loop.abort("stopped", DISABLED)
         return False
 
-    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
-        def repeat() -> None:
-            while not self._stopping.is_set():
-                try:
-                    chore()
-                except Exception:  # whatever went wrong this time, the next time must still come
-                    log.exception("chore failed")
-                    self._stopping.wait(1)
-                self._stopping.wait(seconds)
-
-        threading.Thread(target=repeat, name="chore", daemon=True).start()
+    def _every(self, seconds: float, work: Callable[[], None], *, while_draining: bool = False) -> Chore:
+        chore = Chore(seconds, work, self._stopping if while_draining else self._draining)
+        chore.start()
+        self._chores.append(chore)
+        return chore

@@ -1,0 +1,95 @@
+"""Deleting old rows. The API does it, since a worker's role may not touch tokens or the audit trail."""
+
+import threading
+from collections.abc import Iterator
+
+import structlog
+from sqlalchemy import ColumnElement, Table, delete, exists, select, tuple_
+
+from controller.accounts import audit, credentials
+from controller.accounts.actor import OPERATOR
+from controller.accounts.tables import tokens, trail
+from controller.agent.tables import tool_counts
+from controller.clock import DAY, now
+from controller.database import Database
+from controller.schedules.tables import runs as schedule_runs
+from controller.sessions.tables import skill_turns, usage
+from controller.settings.operations import OperationsSettings
+from controller.trials.tables import runs as trial_runs
+from controller.trials.tables import trials
+
+BATCH = 1000
+FIRST_AFTER_SECONDS = 60
+EVERY_SECONDS = 3600
+
+log = structlog.get_logger()
+
+
+class Retention:
+    def __init__(self, database: Database, settings: OperationsSettings) -> None:
+        self._database = database
+        self._settings = settings
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._repeat, name="retention", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def prune(self) -> dict[str, int]:
+        """How many rows each table lost."""
+        counts = {table.name: self._prune(table, old) for table, old in _expired(self._settings, now())}
+        return {name: count for name, count in counts.items() if count}
+
+    def _repeat(self) -> None:
+        pause = FIRST_AFTER_SECONDS
+        while not self._stopping.wait(pause):
+            pause = EVERY_SECONDS
+            try:
+                if deleted := self.prune():
+                    log.info("old rows deleted", rows=deleted)
+            except Exception:  # the next hour must still come
+                log.exception("retention failed")
+
+    def _prune(self, table: Table, old: ColumnElement[bool]) -> int:
+        batch = select(*table.primary_key).where(old).limit(BATCH)
+        total = 0
+        while True:
+            # The search may read the whole table, so it holds up no writer.
+            with self._database.read() as connection:
+                keys = [tuple(row) for row in connection.execute(batch)]
+            if not keys:
+                return total
+            with self._database.write(lock="retention") as connection:
+                count = connection.execute(delete(table).where(tuple_(*table.primary_key).in_(keys))).rowcount
+                if count and table is trail:
+                    days = self._settings.audit_days
+                    audit.record(connection, OPERATOR, "audit.pruned", "audit", entries=count, days=days)
+            total += count
+            if self._stopping.wait(0.05):
+                return total
+
+
+def _expired(settings: OperationsSettings, at: int) -> Iterator[tuple[Table, ColumnElement[bool]]]:
+    # The operator's token is kept, so that a restart with the same setting cannot bring it back.
+    yield tokens, ~credentials.live() & ~credentials.OPERATORS
+    if days := settings.usage_days:
+        yield usage, usage.c.at < at - days * DAY
+    if days := settings.fault_count_days:
+        yield tool_counts, tool_counts.c.day < at // DAY - days
+    if days := settings.skill_turn_days:
+        yield skill_turns, skill_turns.c.at < at - days * DAY
+    if days := settings.schedule_run_days:
+        run, later = schedule_runs.c, schedule_runs.alias().c
+        followed = exists().where(later.schedule_id == run.schedule_id, later.id > run.id)
+        yield schedule_runs, (run.started_at < at - days * DAY) & (run.outcome != "running") & followed
+    if days := settings.trial_days:
+        over = (trials.c.created_at < at - days * DAY) & (trials.c.state != "running")
+        # A run that still has a session is how that session is found and deleted.
+        gone = trial_runs.c.session_id.is_(None)
+        yield trial_runs, trial_runs.c.trial_id.in_(select(trials.c.id).where(over)) & gone
+        yield trials, over & ~exists().where(trial_runs.c.trial_id == trials.c.id)
+    if days := settings.audit_days:
+        # A policy that was set long ago may still be in force.
+        yield trail, (trail.c.at < at - days * DAY) & (trail.c.action != "policy.set")

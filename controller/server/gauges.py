@@ -1,0 +1,96 @@
+"""The state of the whole installation, for Prometheus. A scrape waits only briefly for any store."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import get_args
+
+import structlog
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+from sqlalchemy import func, select
+
+from controller.fleet.roster import State
+from controller.fleet.tables import sandboxes
+from controller.service import Service
+from controller.sessions.leases import unattended
+from controller.sessions.tables import sessions
+
+FRESH_SECONDS = 5.0
+PATIENCE_SECONDS = 2.0
+
+Gauges = list[GaugeMetricFamily]
+
+log = structlog.get_logger()
+
+
+class Reading:
+    """At most one is under way, however many scrapes come while a store hangs."""
+
+    def __init__(self, read: Callable[[], Gauges], failed: GaugeMetricFamily) -> None:
+        self._read = read
+        self._failed = self._gauges = [failed]
+        self._lock = threading.Lock()
+        self._began = float("-inf")
+        self._done = threading.Event()
+        self._done.set()
+
+    def refresh(self) -> None:
+        with self._lock:
+            if self._done.is_set() and time.monotonic() - self._began >= FRESH_SECONDS:
+                self._began = time.monotonic()
+                self._done.clear()
+                threading.Thread(target=self._take, name="gauges", daemon=True).start()
+
+    def result(self) -> Gauges:
+        patience = self._began + PATIENCE_SECONDS - time.monotonic()
+        return self._gauges if self._done.wait(max(patience, 0)) else self._failed
+
+    def _take(self) -> None:
+        try:
+            self._gauges = self._read()
+        except Exception as error:  # noqa: BLE001 - whatever the cause, the gauge must not say all is well
+            log.warning("a gauge cannot be read", gauge=self._failed[0].name, cause=str(error))
+            self._gauges = self._failed
+        finally:
+            self._done.set()
+
+
+class Installation(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._readings = Reading(self._database, _database_up(0)), Reading(self._ledger, _verified(0))
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for reading in self._readings:
+            reading.refresh()
+        for reading in self._readings:
+            yield from reading.result()
+
+    def _database(self) -> Gauges:
+        with self._service.database.read() as connection:
+            rows = connection.execute(select(sandboxes.c.state, func.count()).group_by(sandboxes.c.state))
+            counts = {row[0]: row[1] for row in rows}
+            waiting = connection.scalar(select(func.count()).select_from(sessions).where(unattended()))
+        by_state = GaugeMetricFamily("hermetic_sandboxes", "Sandboxes. The pool is warm.", labels=["state"])
+        for state in get_args(State):
+            by_state.add_metric([state], counts.get(state, 0))
+        queued = GaugeMetricFamily("hermetic_sessions_waiting", "Sessions that wait for a worker.", waiting)
+        return [_database_up(1), by_state, queued]
+
+    def _ledger(self) -> Gauges:
+        with self._service.ledger.reading() as (holdings, _):
+            undecided = (proposal for proposal in holdings.proposals.values() if proposal.outcome is None)
+            pending = sum(self._service.sharing.state_of(holdings, each) == "pending" for each in undecided)
+        backlog = GaugeMetricFamily("hermetic_gate_backlog", "Proposals that wait for a reviewer.", pending)
+        return [_verified(1), backlog]
+
+
+def _database_up(value: int) -> GaugeMetricFamily:
+    return GaugeMetricFamily("hermetic_database_up", "Whether the database answers.", value)
+
+
+def _verified(value: int) -> GaugeMetricFamily:
+    return GaugeMetricFamily(
+        "hermetic_ledger_verified", "Whether the ledger can be read and verifies.", value
+    )

@@ -1,0 +1,115 @@
+"""The process's log. Every line, whichever library wrote it, has its secrets taken out in one place."""
+
+import logging
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict
+
+from controller.errors import HermeticError
+from controller.redaction import REDACTED, Redactor, configured_secrets
+from controller.sessions.scrubbing import scrub_text
+from controller.settings import Settings
+
+Say = Callable[[str], None]
+
+# Query strings, and the one-time secret of a sign-in link.
+PRIVATE = re.compile(r"""(?<=\?)(?<!\s\?)[^\s"'=?]*+=[^\s"']*|hml_[\w-]{20,}""")
+
+log = structlog.get_logger()
+
+
+class Log:
+    def __init__(self, settings: Settings, say: Say) -> None:
+        self.json = settings.operations.log_format == "json"
+        self.say: Say = _announce if self.json else say
+        self.stored_secrets: Mapping[str, Sequence[str]] = {}
+        """By user. A worker keeps it up to date."""
+        self._level = (settings.operations.log_level or ("info" if self.json else "warning")).upper()
+        self._redactor = Redactor(configured_secrets(settings))
+        self._clean_short = lru_cache(1024)(self._clean_text)  # most fields repeat
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        """From here on, to the end of the process. In JSON, a failure that ends it is a line too."""
+        self._install()
+        try:
+            yield
+        except HermeticError as error:
+            if not self.json:
+                raise
+            log.error(str(error))
+            sys.exit(1)
+
+    def _install(self) -> None:
+        gather: list[structlog.typing.Processor] = [
+            structlog.contextvars.merge_contextvars,
+            structlog.stdlib.add_log_level,
+            structlog.stdlib.add_logger_name,
+            structlog.processors.TimeStamper("iso"),
+            # Plain, since structlog's richer tracebacks print local variables.
+            structlog.processors.format_exc_info,
+        ]
+        formatter = structlog.stdlib.ProcessorFormatter
+        render = (
+            structlog.processors.JSONRenderer()
+            if self.json
+            else structlog.dev.ConsoleRenderer(
+                colors=False, exception_formatter=structlog.dev.plain_traceback
+            )
+        )
+        handler = _Handler(sys.stderr)
+        steps: list[structlog.typing.Processor] = [formatter.remove_processors_meta, self._clean_line, render]
+        handler.setFormatter(formatter(processors=steps, foreign_pre_chain=gather))
+        # Below warnings, libraries log addresses and bodies.
+        libraries = "ERROR" if self._level == "ERROR" else "WARNING"
+        handler.addFilter(lambda line: line.name.startswith("controller") or line.levelno >= logging.WARNING)
+        logging.basicConfig(level=libraries, handlers=[handler], force=True)
+        logging.getLogger("controller").setLevel(self._level)
+        logging.getLogger("controller.start").setLevel(logging.INFO)
+        logging.captureWarnings(True)
+        structlog.configure(
+            processors=[structlog.stdlib.filter_by_level, *gather, formatter.wrap_for_formatter],
+            logger_factory=structlog.stdlib.LoggerFactory(),
+            wrapper_class=structlog.stdlib.BoundLogger,
+        )
+        sys.excepthook = lambda *failure: log.error("the process failed", exc_info=failure)
+        threading.excepthook = lambda failure: log.error("a thread failed", exc_info=failure.exc_value)
+        sys.unraisablehook = lambda failure: log.warning("a clean-up failed", exc_info=failure.exc_value)
+
+    def _clean_line(self, _: object, __: str, line: EventDict) -> EventDict:
+        return {key: self._clean(value) for key, value in line.items()}
+
+    def _clean(self, value: Any) -> Any:
+        match value:
+            case None | int() | float():
+                return value
+            case dict():
+                return {self._clean(str(key)): self._clean(item) for key, item in value.items()}
+            case list() | tuple():
+                return [self._clean(item) for item in value]
+        text = str(value)
+        for values in list(self.stored_secrets.values()):
+            text = scrub_text(text, values)
+        return self._clean_short(text) if len(text) < 100 else self._clean_text(text)
+
+    def _clean_text(self, text: str) -> str:
+        return PRIVATE.sub(REDACTED, self._redactor.text(text))
+
+
+class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
+    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
+        """The default prints the message and its arguments as they are."""
+        if not getattr(record, "stands_in", False):
+            lost = {"name": record.name, "levelno": logging.ERROR, "levelname": "ERROR", "stands_in": True}
+            self.emit(logging.makeLogRecord(lost | {"msg": "a line could not be written"}))
+
+
+def _announce(text: str) -> None:
+    structlog.get_logger("controller.start").info(text)
