@@ -1,5 +1,6 @@
 """The way to a Kubernetes cluster. Import it late: the client takes a second to load."""
 
+import os
 from pathlib import Path
 
 from kubernetes import config
@@ -19,7 +20,8 @@ def open_cluster() -> ApiClient:
         if OWN_NAMESPACE.exists():
             config.load_incluster_config(found)
         else:
-            config.load_kube_config(client_configuration=found)
+            # The client reads the variable only on import.
+            config.load_kube_config(os.environ.get("KUBECONFIG") or None, client_configuration=found)
     except (config.ConfigException, OSError) as error:
         raise OperatorError(f"Cannot find a Kubernetes cluster: {error} Check KUBECONFIG.") from None
     return ApiClient(found)

@@ -5,6 +5,7 @@ import pytest
 pytest_plugins = [
     "tests.support.browser",
     "tests.support.cli",
+    "tests.support.cluster",
     "tests.support.sandboxes",
     "tests.support.skips",
     "tests.support.stores",

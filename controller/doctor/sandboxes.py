@@ -8,6 +8,8 @@ from controller.doctor.findings import FAULTS, Finding, failure
 from controller.errors import OperatorError
 from controller.fleet.profiles import DEFAULT, limits_of
 from controller.sandboxes import Backend, Limits, Observation, choose_backend, observe
+from controller.sandboxes.canary import Canary
+from controller.sandboxes.isolation import NO_NETWORK
 from controller.settings import Settings
 from controller.signing.keys import load_keys
 
@@ -19,13 +21,36 @@ def check_sandboxes(settings: Settings, progress: Callable[[str], None]) -> Iter
         yield failure("backend", error)
         return
     yield Finding("backend", "ok", backend.name)
+    if backend.canary:
+        yield (policies := _check_policies(backend.canary))
+        if policies.status == "failed":
+            return
     for profile in dict.fromkeys([DEFAULT, *settings.sandbox.profiles]):
         try:
             observations = _probe(backend, limits_of(settings.sandbox, profile))
         except FAULTS as error:
             yield failure(f"sandbox {profile}", error, "Check this profile's image, runtime and limits.")
         else:
-            yield from (judge(profile, observation, backend) for observation in observations)
+            # A pod has an interface. What it can reach is the canary's to say.
+            relevant = [seen for seen in observations if not (backend.canary and seen.name == NO_NETWORK)]
+            yield from (judge(profile, seen, backend) for seen in relevant)
+
+
+def _check_policies(canary: Canary) -> Finding:
+    check = "network policy"
+    accepted = "sandbox.kubernetes.accept_unenforced_policies is set, so /yolo is off."
+    try:
+        canary.try_now()
+    except FAULTS as error:
+        if canary.accepted:
+            return Finding(check, "warning", f"{error} Sandboxes start all the same: {accepted}")
+        return failure(check, error, "No sandbox starts until this passes.")
+    proved = "a canary sandbox neither reached a pod nor was reached, and the control got through"
+    return (
+        Finding(check, "warning", f"{proved}. Yet {accepted}")
+        if canary.accepted
+        else Finding(check, "ok", proved)
+    )
 
 
 def _installation(settings: Settings) -> str:
@@ -52,7 +77,12 @@ def judge(profile: str, seen: Observation, backend: Backend) -> Finding:
     if seen.holds:
         return Finding(check, "ok", seen.detail)
     if any(seen.name in phrase for phrase in backend.unenforced):
-        advice = f"Here {backend.name} does not enforce it. For that, use a Docker engine that does."
+        remedy = (
+            "set the kubelet's podPidsLimit, which a pod cannot see"
+            if backend.canary
+            else "use a Docker engine that does"
+        )
+        advice = f"Here {backend.name} does not enforce it. For that, {remedy}."
         return Finding(check, "warning", f"{seen.detail}. {advice}")
     advice = f"Check the profile's image and runtime, and how {backend.name} is set up, before running work."
     return Finding(check, "failed", f"{seen.detail}. {advice}")

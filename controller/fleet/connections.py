@@ -34,6 +34,8 @@ class Connections:
 
     def reach(self, sandbox_id: str, limits: Limits) -> Sandbox:
         """Connect, having started the sandbox if it is not running, or replaced it if it is broken."""
+        if self._backend.canary:  # a warm sandbox needs no start, and must be refused too
+            self._backend.canary.refuse_if_leaking()
         with suppress(SandboxLost):
             sandbox = self.connect(sandbox_id)
             with suppress(FileError):

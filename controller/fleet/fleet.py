@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from sqlalchemy import select
 
+from controller.accounts import audit
 from controller.clock import DAY, MINUTE, now
 from controller.database import Database
 from controller.errors import NotFound
@@ -41,6 +42,12 @@ class Fleet:
         self._reconciler = Reconciler(database, backend, self._stops)
         self._tending = threading.Lock()
         self._reconcile_at = self._retain_at = 0
+        if backend.canary:
+            with database.write(lock="policy") as connection:
+                accepted = backend.canary.accepted
+                audit.record_if_changed(
+                    connection, "policy.set", "kubernetes", accept_unenforced_policies=accepted
+                )
         self._errands.start("keep holds", self._keep_up)
 
     @contextmanager
@@ -102,6 +109,8 @@ class Fleet:
         with self._tending:
             if self._closed.is_set():
                 return
+            if self.backend.canary:
+                self.backend.canary.tend()
             if now() >= self._retain_at:
                 self._retain_at = now() + min(MINUTE, int(self._settings.retention_notice_days * DAY / 10))
                 with logging_failure("apply retention"):
@@ -125,6 +134,8 @@ class Fleet:
     def close(self) -> None:
         """Sessions' sandboxes run on. So does the pool, where other processes may want it."""
         self._closed.set()
+        if self.backend.canary:
+            self.backend.canary.close()
         with self._tending, logging_failure("close the fleet"):
             self._errands.finish()
             self._connections.close()

@@ -22,5 +22,11 @@ def limits_of(settings: SandboxSettings, name: str) -> Limits:
 
 def pool_recipe(settings: SandboxSettings, backend: str) -> str:
     """Changes whenever a warm sandbox would come out differently, with the executor's code too."""
-    parts = (backend, settings.image, image_tag(settings.base_image), limits_of(settings, DEFAULT))
+    parts = (
+        backend,
+        settings.image,
+        image_tag(settings.base_image),
+        limits_of(settings, DEFAULT),
+        settings.kubernetes,
+    )
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

@@ -6,10 +6,13 @@ from posixpath import basename
 
 from controller.accounts import Actor
 from controller.errors import Forbidden
+from controller.sandboxes.canary import NETWORK_GAP
 from controller.settings.oversight import YoloSettings
 
 
 def yolo_refusal(settings: YoloSettings, actor: Actor, profile: str, unenforced: Sequence[str]) -> str | None:
+    if NETWORK_GAP in unenforced:
+        return "/yolo is off for everyone, as this cluster may not keep sandboxes off the network."
     if actor.role not in settings.roles:
         return f"An admin has turned /yolo off for the role {actor.role}."
     if profile in settings.barred_profiles:

@@ -1,10 +1,12 @@
 """What every backend does: start, find and reach sandboxes. What happens inside is the same on all."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from controller.errors import Invalid
+from controller.sandboxes.canary import Canary
 from controller.sandboxes.sandbox import Sandbox
 
 SANDBOX_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
@@ -18,6 +20,12 @@ class Limits:
     disk_mb: int | None = None
     image: str | None = None
     runtime: str | None = None
+    # Only Kubernetes reads the rest.
+    node_selector: Mapping[str, str] | None = None
+    tolerations: Sequence[Mapping[str, object]] | None = None
+    storage_class: str | None = None
+    image_pull_secrets: Sequence[str] | None = None
+    image_pull_policy: str | None = None
 
     def __post_init__(self) -> None:
         # To Docker, zero means "no limit".
@@ -37,6 +45,10 @@ class Backend(Protocol):
     @property
     def unenforced(self) -> tuple[str, ...]:
         """What this backend does not enforce, in plain phrases."""
+
+    @property
+    def canary(self) -> Canary | None:
+        """Where sandboxes have a network, what proves that they are shut in."""
 
     def start(self, sandbox_id: str, limits: Limits) -> None:
         """Make sure that it runs, on the workspace that it had if it had one."""

@@ -28,6 +28,7 @@ EXIT_SECONDS = 60
 
 class BubblewrapBackend:
     name = "bubblewrap"
+    canary = None
     unenforced = ("memory limits", "CPU limits", "process limits", "a system call filter")
 
     def __init__(self, home: Path, installation: str) -> None:

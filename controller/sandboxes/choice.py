@@ -1,5 +1,6 @@
 """Which backend an installation uses. There is none that runs commands bare on the host."""
 
+import os
 from collections.abc import Callable
 
 from controller.errors import OperatorError
@@ -74,4 +75,20 @@ def _bubblewrap(settings: Settings, installation: str, progress: Progress) -> Ba
     return backend
 
 
-BACKENDS = {"docker": _docker, "bubblewrap": _bubblewrap}
+def _kubernetes(settings: Settings, installation: str, progress: Progress) -> Backend:
+    from controller.sandboxes.pods import KubernetesBackend
+
+    if not settings.sandbox.image:
+        raise OperatorError(
+            "Kubernetes builds no images. Set HERMETIC_SANDBOX__IMAGE to one that it can pull."
+        )
+    file = settings.home / "keys" / "secrets.key"
+    try:
+        # The service has made it by now. The doctor makes no keys, and needs one only for its own pods.
+        key = file.read_bytes() if file.exists() else os.urandom(32)
+    except OSError as error:
+        raise OperatorError(f"Cannot read {file}: {error.strerror}.") from None
+    return KubernetesBackend(settings.sandbox, installation, settings.sandbox.image, key)
+
+
+BACKENDS = {"docker": _docker, "bubblewrap": _bubblewrap, "kubernetes": _kubernetes}

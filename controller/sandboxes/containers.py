@@ -27,6 +27,7 @@ SETTLE_SECONDS = 60
 
 class DockerBackend:
     name = "docker"
+    canary = None
 
     def __init__(self, engine: docker.APIClient, installation: str, image: str) -> None:
         self._engine = engine

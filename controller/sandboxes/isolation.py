@@ -10,6 +10,10 @@ from controller.sandboxes.sandbox import Sandbox
 from sandbox_image.executor.protocol import HOME, KIB, MIB, WORKSPACE
 
 CGROUP = "/sys/fs/cgroup"
+NO_NETWORK = "no network"
+# The kubelet mounts a file that anyone may write, on the node's disk. Here no command can get to it.
+TERMINATION_LOG = "/root/termination-log"
+KUBELET_FILES = ("/etc/hosts", TERMINATION_LOG)
 NO_MEMORY_LIMIT = 2**60
 # Mounts that hold nothing of the host's disks.
 VIRTUAL = {"proc", "sysfs", "tmpfs", "devtmpfs", "devpts", "mqueue", "cgroup", "cgroup2"}
@@ -28,13 +32,18 @@ class Observation:
 
 def observe(sandbox: Sandbox) -> list[Observation]:
     """What cannot be read does not hold. The sandbox is the witness, so use one that has run nothing."""
-    status = sandbox.run(f"observe-{secrets.token_hex(8)}", "cat /proc/self/status", timeout=30).stdout
+    status = _output(sandbox, "cat /proc/self/status")
+    closed = _output(sandbox, f"for file in {' '.join(KUBELET_FILES)}; do test -w $file || echo $file; done")
     return [
         *_identity(dict(re.findall(r"(?m)^(\w+):\s*(.*)$", status))),
-        *_mounts(_read(sandbox, "/proc/self/mounts")),
+        *_mounts(_read(sandbox, "/proc/self/mounts"), closed.split()),
         _network(_read(sandbox, "/proc/net/dev"), _read(sandbox, "/proc/net/route")),
         *_limits(sandbox),
     ]
+
+
+def _output(sandbox: Sandbox, command: str) -> str:
+    return sandbox.run(f"observe-{secrets.token_hex(8)}", command, timeout=30).stdout
 
 
 def _read(sandbox: Sandbox, *paths: str) -> str:
@@ -63,7 +72,7 @@ def _identity(status: dict[str, str]) -> Iterator[Observation]:
     yield _observed("system call filter", mode == "2", f"seccomp mode {mode}")
 
 
-def _mounts(table: str) -> Iterator[Observation]:
+def _mounts(table: str, unwritable: list[str]) -> Iterator[Observation]:
     rows = [row for line in table.splitlines() if len(row := line.split()) >= 4]
     mounts = {row[1]: (row[2], "ro" in row[3].split(",")) for row in rows}
     read_only = mounts.get("/", ("", False))[1]
@@ -72,7 +81,7 @@ def _mounts(table: str) -> Iterator[Observation]:
         path
         for path, (kind, sealed) in mounts.items()
         if kind not in VIRTUAL
-        and path not in ("/", WORKSPACE, HOME)
+        and path not in ("/", WORKSPACE, HOME, *unwritable)
         and not (sealed and (PROGRAMS.fullmatch(path) or path.startswith("/usr/")))
     ]
     detail = ", ".join(foreign) or "only the workspace, the home folder and read-only program files"
@@ -88,7 +97,7 @@ def _network(devices: str, routes: str) -> Observation:
         if not re.fullmatch(r"lo|(tunl|sit|ip6tnl|ip6?_vti|(ip6)?gre(tap)?|erspan)0", name)
     ]
     holds = "lo" in names and not real and len(routes.splitlines()) <= 1
-    return _observed("no network", holds, f"interfaces: {', '.join(names) or '?'}")
+    return _observed(NO_NETWORK, holds, f"interfaces: {', '.join(names) or '?'}")
 
 
 def _limits(sandbox: Sandbox) -> Iterator[Observation]:

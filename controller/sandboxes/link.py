@@ -11,6 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import NoReturn, Protocol, TypeVar
 
 from controller.errors import Conflict
@@ -20,8 +21,11 @@ from sandbox_image.executor.protocol import Frame, Kind, Message, ProtocolError
 
 PATIENCE = 30.0
 STOP_POLL = 0.02
+STOPPED = "it has stopped"
 # Frames come in bursts, but an executor that keeps to the protocol never sends more beats than this.
 SPARE_BEATS = 1000
+
+Explain = Callable[[], str | None]
 
 
 class Stream(Protocol):
@@ -135,7 +139,9 @@ C = TypeVar("C", bound=Channel)
 
 
 class Link:
-    def __init__(self, stream: Stream, patience: float = PATIENCE) -> None:
+    def __init__(self, stream: Stream, patience: float = PATIENCE, explain: Explain | None = None) -> None:
+        """`explain` is asked why the stream ended, once somebody needs to know."""
+        self._explain = cache(explain or (lambda: None))
         self.patience = patience
         self.heard = time.monotonic()
         self.lost: str | None = None
@@ -171,15 +177,20 @@ class Link:
         except TimeoutError:
             self.fail("its executor has stopped reading")
         except OSError:
-            self.fail("it has stopped")
+            self.fail(STOPPED)
 
     def check(self) -> None:
         if self.lost is not None:
-            raise SandboxLost(f"The sandbox was lost: {self.lost}.")
+            raise self._loss()
 
     def fail(self, reason: str) -> NoReturn:
         self.close(reason)
-        raise SandboxLost(f"The sandbox was lost: {self.lost}.")
+        raise self._loss()
+
+    def _loss(self) -> SandboxLost:
+        return SandboxLost(
+            f"The sandbox was lost: {(self.lost == STOPPED and self._explain()) or self.lost}."
+        )
 
     def close(self, reason: str) -> None:
         """The reader then ends, and wakes everyone who waits."""
@@ -191,7 +202,7 @@ class Link:
 
     def _read(self) -> None:
         parser = protocol.Parser(protocol.TO_CONTROLLER)
-        reason = "it has stopped"
+        reason = STOPPED
         try:
             while self.lost is None:
                 with suppress(TimeoutError):

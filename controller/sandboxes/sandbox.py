@@ -8,7 +8,7 @@ from controller.errors import Conflict, NotFound, TooLarge
 from controller.sandboxes import checked, results
 from controller.sandboxes.errors import FileError
 from controller.sandboxes.exchange import ask, download, upload
-from controller.sandboxes.link import PATIENCE, Link, Stream
+from controller.sandboxes.link import PATIENCE, Explain, Link, Stream
 from controller.sandboxes.results import CommandResult, FileInfo, ProcessInfo, ProcessLog
 from sandbox_image.executor import protocol
 from sandbox_image.executor.protocol import Message
@@ -17,8 +17,10 @@ from sandbox_image.executor.protocol import Message
 class Sandbox:
     """Every method raises SandboxLost once the sandbox is gone. Relative paths start at /workspace."""
 
-    def __init__(self, stream: Stream, image: str, *, patience: float = PATIENCE) -> None:
-        self._link = Link(stream, patience)
+    def __init__(
+        self, stream: Stream, image: str, *, patience: float = PATIENCE, explain: Explain | None = None
+    ) -> None:
+        self._link = Link(stream, patience, explain)
         try:
             hello, _ = ask(self._link, {"operation": "hello"}, results.Hello)
         except FileError:

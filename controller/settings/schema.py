@@ -12,6 +12,7 @@ from controller.settings.curator import CuratorSettings
 from controller.settings.diagnosis import DiagnosisSettings
 from controller.settings.egress import EgressSettings
 from controller.settings.gate import GateSettings, TrialSettings
+from controller.settings.kubernetes import KubernetesSettings, PullPolicy, Toleration
 from controller.settings.notifications import NotificationSettings
 from controller.settings.operations import OperationsSettings
 from controller.settings.oversight import ApprovalSettings, BudgetSettings, YoloSettings
@@ -51,15 +52,25 @@ class SandboxProfile(Section):
     """In place of `sandbox.disk_mb`."""
     runtime: str | None = None
     """In place of `sandbox.runtime`."""
+    node_selector: dict[str, str] | None = None
+    """In place of `sandbox.kubernetes.node_selector`."""
+    tolerations: tuple[Toleration, ...] | None = None
+    """In place of `sandbox.kubernetes.tolerations`."""
+    storage_class: str | None = None
+    """In place of `sandbox.kubernetes.storage_class`."""
+    image_pull_secrets: tuple[str, ...] | None = None
+    """In place of `sandbox.kubernetes.image_pull_secrets`."""
+    image_pull_policy: PullPolicy | None = None
+    """In place of `sandbox.kubernetes.image_pull_policy`."""
     allow: tuple[str, ...] | None = Field(None, exclude=True)  # the proxy applies it, not the backend
     """In place of `egress.allow`."""
 
 
 class SandboxSettings(Section):
-    backend: Literal["auto", "docker", "bubblewrap"] = "auto"
+    backend: Literal["auto", "docker", "bubblewrap", "kubernetes"] = "auto"
     """`auto` chooses once per home: Docker where it can serve, otherwise bubblewrap."""
     image: str | None = None
-    """An existing sandbox image. Otherwise one is built on first start."""
+    """An existing sandbox image. Otherwise one is built on first start. Kubernetes needs one."""
     base_image: str = "python:3.13-slim"
     """The base for that build."""
     memory_mb: int = Field(2048, ge=64)
@@ -71,7 +82,8 @@ class SandboxSettings(Section):
     disk_mb: int = Field(10_240, ge=1)
     """Disk for each sandbox, in MiB."""
     runtime: str | None = None
-    """A container runtime that the engine knows, such as `runsc` for gVisor."""
+    """A container runtime that the engine knows, such as `runsc` for gVisor, or a RuntimeClass."""
+    kubernetes: KubernetesSettings = KubernetesSettings()
     profiles: dict[str, SandboxProfile] = Field({})
     """Other kinds of sandbox that a session may ask for by name. What one leaves out is as above."""
     warm_pool: int = Field(2, ge=0)

@@ -19,6 +19,8 @@ RESULTS = f"{HOME}/.results"
 INSTALLED_AT = "/opt/hermetic"
 USER_ID = 65532
 CONNECTOR_ID = 65534
+PORT = 7700  # in a pod
+SECRET_SIZE = 32
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -22,21 +22,23 @@ from sandbox_image.executor.watchdog import Watchdog
 
 
 def main(arguments: list[str]) -> None:
-    """Takes `disk_mb=N`, and `listen_fd=N` where the backend brings its own listening socket."""
+    """Takes `disk_mb=N`, `listen_fd=N` where the backend brings a socket, and `digest=HEX` in a pod."""
     if os.getpid() != 1:
         raise SystemExit("The executor runs only as the first process of a sandbox.")
-    options = {name: int(value) for name, value in (argument.split("=") for argument in arguments)}
+    options = dict(argument.split("=") for argument in arguments)
     # Commands run as the same user. They cannot signal a process 1 that has no handler for the signal,
     # nor read the memory and descriptors of one that is not dumpable.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
     os.umask(0o022)
     leave_keyring()
+    if "digest" in options:
+        _serve_pod(options)
     if "listen_fd" in options:
         # The backend writes a line once it has recorded this process. If it died first, leave nothing.
         if not os.read(0, 1):
             return
-        listener = socket.socket(fileno=options["listen_fd"])
+        listener = socket.socket(fileno=int(options["listen_fd"]))
         listener.set_inheritable(False)
         admit = _admit_socket
     else:
@@ -46,7 +48,7 @@ def main(arguments: list[str]) -> None:
         admit = _admit_connector
     listener.setblocking(False)
     loop = Loop()
-    operations = _operations(loop, Quota(options["disk_mb"] * MIB if "disk_mb" in options else None))
+    operations = _operations(loop, options)
 
     def accept() -> None:
         with suppress(OSError):
@@ -56,7 +58,19 @@ def main(arguments: list[str]) -> None:
     loop.run()
 
 
-def _operations(loop: Loop, quota: Quota) -> dict[str, Operation]:
+def _serve_pod(options: Mapping[str, str]) -> None:
+    from sandbox_image.executor.door import Door  # its hashes cost memory that other backends can save
+
+    for name in [name for name in os.environ if name.startswith(("KUBERNETES_SERVICE_", "KUBERNETES_PORT"))]:
+        del os.environ[name]
+    loop = Loop()
+    admit = partial(_admit_socket, loop, operations=_operations(loop, options))
+    Door(loop, bytes.fromhex(options["digest"]), admit)
+    loop.run()
+
+
+def _operations(loop: Loop, options: Mapping[str, str]) -> dict[str, Operation]:
+    quota = Quota(int(options["disk_mb"]) * MIB if "disk_mb" in options else None)
     boot_id = os.urandom(16).hex()
     shell = Shell(loop)
     shell.prepare()

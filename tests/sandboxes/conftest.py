@@ -6,17 +6,16 @@ from collections.abc import Callable, Iterator
 import pytest
 
 from controller.sandboxes import Backend, CommandResult, Limits, Sandbox, choose_backend
-from controller.settings.schema import SandboxSettings, Settings
+from controller.settings.schema import Settings
 from tests.sandboxes.driving import LIMITS, run
-from tests.support.sandboxes import remove_sandboxes
+from tests.support.sandboxes import remove_sandboxes, section_for
 
 
 def _backend(name: str, request: pytest.FixtureRequest) -> Iterator[Backend]:
-    if name == "docker":
-        section = SandboxSettings(backend="docker", image=request.getfixturevalue("docker_image"))
-    else:
-        request.getfixturevalue("bubblewrap")
-        section = SandboxSettings(backend="bubblewrap")
+    if name == "kubernetes":
+        yield request.getfixturevalue("pod_backend")
+        return
+    section = section_for(name, request)
     # Longer than the path of a socket may be.
     home = request.getfixturevalue("tmp_path_factory").mktemp(name) / ("long" * 40)
     installation = secrets.token_hex(4)
@@ -24,7 +23,9 @@ def _backend(name: str, request: pytest.FixtureRequest) -> Iterator[Backend]:
     remove_sandboxes(home, installation)
 
 
-@pytest.fixture(scope="module", params=["docker", "bubblewrap"])
+@pytest.fixture(
+    scope="module", params=["docker", "bubblewrap", pytest.param("kubernetes", marks=pytest.mark.cluster)]
+)
 def backend(request: pytest.FixtureRequest) -> Iterator[Backend]:
     yield from _backend(request.param, request)
 

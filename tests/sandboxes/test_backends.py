@@ -1,5 +1,6 @@
 import io
 import multiprocessing
+import os
 import socket
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import replace
@@ -7,12 +8,13 @@ from dataclasses import replace
 import pytest
 
 from controller.errors import Invalid, OperatorError
+from controller.home import write_private
 from controller.sandboxes import SandboxLost, choose_backend, observe
 from controller.sandboxes.engine import open_engine
-from controller.settings.schema import SandboxSettings, Settings
+from controller.settings.schema import Settings
 from tests.sandboxes.driving import LIMITS, call_id, content, eventually, run
 from tests.sandboxes.racing import start_and_greet
-from tests.support.sandboxes import remove_sandboxes
+from tests.support.sandboxes import remove_sandboxes, section_for
 
 
 def test_stopping_keeps_the_workspace_and_removing_does_not(backend, fresh):
@@ -61,8 +63,8 @@ def test_a_killed_container_resumes_on_its_workspace(docker_backend, fresh):
 
 @pytest.fixture
 def settings(backend, tmp_path, request):
-    image = request.getfixturevalue("docker_image") if backend.name == "docker" else None
-    return Settings(home=tmp_path, sandbox=SandboxSettings(backend=backend.name, image=image))
+    write_private(tmp_path / "keys/secrets.key", os.urandom(32))
+    return Settings(home=tmp_path, sandbox=section_for(backend.name, request))
 
 
 def test_racing_processes_start_one_sandbox_that_outlives_them(backend, settings):
@@ -115,6 +117,8 @@ def test_the_image_has_its_tools(docker_backend, fresh):
 
 def test_what_is_observed_is_what_the_backend_claims(backend, sandbox):
     failing = {each.name for each in observe(sandbox) if not each.holds}
+    if backend.canary:
+        failing.remove("no network")  # a pod has an interface, and test_pods.py tries what it reaches
     names = {"memory limit", "CPU limit", "process limit", "system call filter"}
     assert failing <= {name for name in names if any(name in phrase for phrase in backend.unenforced)}
 

@@ -36,6 +36,15 @@ def bubblewrap(tmp_path_factory: pytest.TempPathFactory) -> None:
         pytest.skip(f"needs bubblewrap: {error}")
 
 
+def section_for(backend: str, request: pytest.FixtureRequest) -> SandboxSettings:
+    if backend == "docker":
+        return SandboxSettings(backend="docker", image=request.getfixturevalue("docker_image"))
+    if backend == "kubernetes":
+        return request.getfixturevalue("pod_settings")
+    request.getfixturevalue("bubblewrap")
+    return SandboxSettings(backend="bubblewrap")
+
+
 def remove_sandboxes(home: Path, installation: str) -> None:
     """Remove all that an installation left, on whichever backend."""
     backends: list[Backend] = [BubblewrapBackend(home, installation)]

@@ -1,0 +1,93 @@
+"""Whether sandboxes may start, going by the latest trial of their network isolation."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from controller.errors import HermeticError, OperatorError
+
+NETWORK_GAP = "network isolation"
+RETRY_SECONDS = 30
+# A full quota or a busy API server can keep a trial from being held. A proof outlasts two of those.
+PERIODS_PROVED = 3
+CLOSE_SECONDS = 15
+
+log = structlog.get_logger()
+
+
+class Leak(OperatorError):
+    """A connection got through that the policies forbid."""
+
+
+class Canary:
+    def __init__(self, trial: Callable[[threading.Event], None], period: float, accepted: bool) -> None:
+        """`trial` returns if it proved isolation. It ends early once its event is set."""
+        self.accepted = accepted
+        self._trial = trial
+        self._period = period
+        self._trying = threading.Lock()
+        self._closed = threading.Event()
+        self._due = self._proved_until = 0.0
+        self._leak: str | None = None
+        self._doubt = "No trial has been held."
+
+    @property
+    def gaps(self) -> tuple[str, ...]:
+        """An accepted risk counts whatever the trials say, so that every replica gives the same answer."""
+        return (NETWORK_GAP,) if self.accepted or self._leak else ()
+
+    def try_now(self) -> None:
+        """Raises unless it proves isolation."""
+        try:
+            self._trial(self._closed)
+        except Leak as leak:
+            self._leak, self._proved_until = str(leak), 0
+            raise
+        self._leak, self._proved_until = None, time.monotonic() + PERIODS_PROVED * self._period
+
+    def tend(self) -> None:
+        if time.monotonic() >= self._due and not self._trying.locked():
+            threading.Thread(target=self._try_if_due, name="canary", daemon=True).start()
+
+    def require_proof(self) -> None:
+        """Waits for a trial only if no proof stands."""
+        if self.accepted:
+            return
+        if time.monotonic() < self._proved_until:
+            self.tend()
+            return
+        self._try_if_due()
+        self.refuse_if_leaking()
+        if time.monotonic() >= self._proved_until:
+            raise OperatorError(f"No sandbox starts until its network isolation is proved. {self._doubt}")
+
+    def refuse_if_leaking(self) -> None:
+        if (leak := self._leak) and not self.accepted:
+            self.tend()
+            raise OperatorError(f"Sandboxes are off. {leak}")
+
+    def close(self) -> None:
+        """Waits for a trial to remove its pods."""
+        self._closed.set()
+        if self._trying.acquire(timeout=CLOSE_SECONDS):
+            self._trying.release()
+
+    def _try_if_due(self) -> None:
+        with self._trying:
+            if time.monotonic() < self._due or self._closed.is_set():
+                return
+            pause = min(RETRY_SECONDS, self._period)
+            try:
+                self.try_now()
+            except HermeticError as error:
+                self._doubt = str(error)
+                if not self._closed.is_set():
+                    log.warning("network isolation is not proved", cause=str(error), accepted=self.accepted)
+                if self.accepted:
+                    pause = self._period
+            else:
+                pause = self._period
+            finally:
+                self._due = time.monotonic() + pause

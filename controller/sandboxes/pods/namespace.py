@@ -1,0 +1,109 @@
+"""Requests to one namespace of a cluster, in plain dicts: the client's models change between releases."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kubernetes.client import ApiClient, ApiException
+from urllib3 import BaseHTTPResponse
+from urllib3.exceptions import HTTPError
+
+from controller.cluster import SECONDS
+from controller.errors import OperatorError
+
+Object = dict[str, Any]
+
+PODS, CLAIMS, EVENTS = "pods", "persistentvolumeclaims", "events"
+WATCH_SECONDS = 120
+NOT_FOUND, CONFLICT = 404, 409
+
+
+class Refused(OperatorError):
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class QuotaExceeded(OperatorError):
+    """The namespace's ResourceQuota has no room."""
+
+
+class Namespace:
+    def __init__(self, client: ApiClient, name: str) -> None:
+        self.name = name
+        self._client = client
+
+    def get(self, kind: str, name: str) -> Object | None:
+        return self._unless(NOT_FOUND, "GET", f"{kind}/{name}")
+
+    def create(self, kind: str, body: Object) -> Object | None:
+        """None if it exists, or if a race for the quota's record was lost."""
+        return self._unless(CONFLICT, "POST", kind, body)
+
+    def delete(self, kind: str, name: str, uid: str | None = None) -> Object | None:
+        """With `uid`, a successor of the same name is spared."""
+        options = {"preconditions": {"uid": uid}} if uid else None
+        try:
+            return self._unless(NOT_FOUND, "DELETE", f"{kind}/{name}", options)
+        except Refused as refusal:
+            if refusal.status != CONFLICT:
+                raise
+            return None
+
+    def list(self, kind: str, **query: str) -> Object:
+        with self._request("GET", kind, None, query) as response:
+            return dict(json.loads(response.data))
+
+    def watch(self, kind: str, **query: str) -> Iterator[Object]:
+        query |= {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(WATCH_SECONDS)}
+        with self._request("GET", kind, None, query, WATCH_SECONDS + SECONDS) as response:
+            rest = b""
+            for piece in response.stream():
+                *lines, rest = (rest + piece).split(b"\n")
+                yield from map(json.loads, lines)
+
+    def _unless(self, status: int, method: str, path: str, body: Object | None = None) -> Object | None:
+        try:
+            with self._request(method, path, body, {}) as response:
+                return dict(json.loads(response.data))
+        except Refused as refusal:
+            if refusal.status != status:
+                raise
+            return None
+
+    @contextmanager
+    def _request(
+        self, method: str, path: str, body: Object | None, query: dict[str, str], seconds: float = SECONDS
+    ) -> Iterator[BaseHTTPResponse]:
+        try:
+            request = self._client.param_serialize(
+                method,
+                f"/api/v1/namespaces/{self.name}/{path}",
+                query_params=[*query.items()],
+                header_params={"Accept": "application/json", "Content-Type": "application/json"},
+                body=body,
+                auth_settings=["BearerToken"],
+            )
+            response = self._client.call_api(*request, _request_timeout=(SECONDS, seconds)).response
+            if response.status >= 300:
+                raise _refusal(response)
+            yield response
+        except (ApiException, HTTPError, OSError, json.JSONDecodeError) as error:
+            cause = getattr(error, "reason", None) or error
+            raise OperatorError(f"Cannot reach Kubernetes: {one_line(str(cause))}.") from None
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())[:400].rstrip(".")
+
+
+def _refusal(response: BaseHTTPResponse) -> OperatorError:
+    try:
+        message = one_line(json.loads(response.data)["message"])
+    except (ValueError, KeyError, TypeError):
+        message = f"HTTP status {response.status}"
+    if "exceeded quota: " in message:
+        detail = message.partition("exceeded quota: ")[2]
+        return QuotaExceeded(f"The quota for sandboxes is exceeded ({detail}). Try later, or ask an admin.")
+    return Refused(f"Kubernetes refused a request: {message}.", response.status)

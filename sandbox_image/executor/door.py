@@ -1,0 +1,102 @@
+"""A pod's TCP port, which admits only the controller.
+
+The executor is given the digest of a secret. It answers the controller's challenge with that digest as the
+key, which no other sandbox knows, and only then is sent the secret. Commands can read the digest, but it
+does not let them in.
+"""
+
+import ctypes
+import hmac
+import select
+import socket
+import struct
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+
+from sandbox_image.executor.loop import Bell, Loop, pause
+from sandbox_image.executor.protocol import PORT, SECRET_SIZE
+
+MAX_STRANGERS = 64
+GREETING_SECONDS = 10
+SO_ATTACH_FILTER, SO_DETACH_FILTER = 26, 27
+# Classic BPF: load the packet's hardware type; drop it if that is loopback; otherwise keep it whole.
+NOT_FROM_INSIDE = ((0x20, 0, 0, 0xFFFFF01C), (0x15, 0, 1, 772), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
+
+
+class Door:
+    def __init__(self, loop: Loop, digest: bytes, admit: Callable[[socket.socket], None]) -> None:
+        self._loop = loop
+        self._digest = digest
+        self._admit = admit
+        self._strangers: deque[Bell] = deque()
+        self._listener = _listen()
+        loop.start(self._accept())
+
+    async def _accept(self) -> None:
+        while True:
+            await self._loop.ready(self._listener.fileno(), select.EPOLLIN)
+            try:
+                peer, (address, *_) = self._listener.accept()
+            except OSError:
+                await pause(timeout=0.01)
+                continue
+            # For a runtime that has no socket filters.
+            if address == peer.getsockname()[0] or address.removeprefix("::ffff:").startswith("127."):
+                peer.close()
+                continue
+            # The oldest goes, so that connections held open in silence keep nobody out.
+            if len(self._strangers) >= MAX_STRANGERS:
+                self._strangers.popleft().ring()
+            self._strangers.append(dismissed := Bell())
+            self._loop.start(self._greet(peer, dismissed))
+
+    async def _greet(self, peer: socket.socket, dismissed: Bell) -> None:
+        deadline = time.monotonic() + GREETING_SECONDS
+
+        async def hear() -> bytes:
+            heard = b""
+            while len(heard) < SECRET_SIZE:
+                if dismissed.rings or (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError
+                await self._loop.ready(peer.fileno(), select.EPOLLIN, dismissed, timeout=left)
+                with suppress(BlockingIOError):
+                    if not (piece := peer.recv(SECRET_SIZE - len(heard))):
+                        raise ConnectionResetError
+                    heard += piece
+            return heard
+
+        with suppress(OSError), peer:
+            peer.setblocking(False)
+            _tune(peer)
+            peer.send(hmac.digest(self._digest, await hear(), "sha256"))
+            if hmac.compare_digest(sha256(await hear()).digest(), self._digest):
+                self._admit(peer)
+        with suppress(ValueError):
+            self._strangers.remove(dismissed)
+
+
+def _listen() -> socket.socket:
+    """On every address of both families, before any command runs, so that none is left for a command."""
+    both = socket.has_dualstack_ipv6()
+    family = socket.AF_INET6 if both else socket.AF_INET
+    listener = socket.create_server(("", PORT), family=family, dualstack_ipv6=both, backlog=1024)
+    listener.setblocking(False)
+    # The kernel then drops what commands send, before it takes a place in the queue.
+    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in NOT_FROM_INSIDE))
+    with suppress(OSError):
+        described = struct.pack("HP", len(NOT_FROM_INSIDE), ctypes.addressof(program))
+        listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, described)
+    return listener
+
+
+def _tune(peer: socket.socket) -> None:
+    with suppress(OSError):
+        peer.setsockopt(socket.SOL_SOCKET, SO_DETACH_FILTER, 0)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A controller whose node is lost never hangs up.
+    peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)
