@@ -1,7 +1,8 @@
 """The operator's commands. They work on the home folder and the database, not through the API."""
 
+import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -9,16 +10,58 @@ import typer
 
 from controller.cli.output import AsJson, note, say, say_listing
 from controller.errors import OperatorError
+from controller.home import locked
 
 if TYPE_CHECKING:
     from controller.library.custody import Custody
 
 MAX_KEY_FILE = 16 << 10
+KEY_SECRETS = "KEY_SECRETS"
+"""The variable that, in a cluster, names the Secrets behind a read-only `keys/`."""
 HAND_OUT = "Give the new keys/root.json to whoever verifies the ledger or pulls skills."
 
 Key = Annotated[str, typer.Argument(metavar="KEY", help="The start of its id or fingerprint, or a purpose.")]
 
 app = typer.Typer(name="keys", help="The signing keys and reviewers' SSH keys. Run these where the keys are.")
+
+
+@app.command()
+def create(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    worker_copy: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Copy all but the promotion key to there.")
+    ] = None,
+) -> None:
+    """Make an installation's keys ahead of its first start. Those that exist are kept."""
+    from controller.signing.keys import copy_for_workers
+
+    _create(folder)
+    if worker_copy:
+        copy_for_workers(folder, worker_copy)
+    say(f"The keys are in {folder}.")
+
+
+@app.command()
+def provision(
+    namespace: Annotated[str, typer.Argument(metavar="NAMESPACE")],
+    keys: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="For the workers' keys, and the promotion key.")
+    ] = None,
+    password: Annotated[list[str] | None, typer.Option(metavar="NAME", help="For a password.")] = None,
+    empty: Annotated[list[str] | None, typer.Option(metavar="NAME", help="For the ledger's head.")] = None,
+) -> None:
+    """Make those of an installation's Kubernetes Secrets that are missing. The Helm chart runs this."""
+    from controller.signing.key_secrets import ClusterSecrets, KeySecrets
+
+    secrets = ClusterSecrets(namespace)
+    if keys:
+        KeySecrets(f"{namespace}/{keys}").ensure(_create)
+    for name in password or ():
+        secrets.ensure_password(name)
+    for name in empty or ():
+        if not secrets.read(name):
+            secrets.create(name, {})
+    say(f"The Secrets are in {namespace}.")
 
 
 @app.command("list")
@@ -27,7 +70,7 @@ def list_keys(as_json: AsJson = False) -> None:
     from controller.library.custody import named_keys
     from controller.signing.keys import PublicKey
 
-    with _custody() as custody:
+    with _custody(changing=False) as custody:
         root = custody.root
     rows = []
     for name, key in named_keys(root).items():
@@ -51,7 +94,8 @@ def rotate(
 ) -> None:
     """Replace a key. Old records still verify, and running processes follow."""
     with _custody() as custody:
-        say(f"The {purpose} key is now {custody.rotate(purpose)}. {HAND_OUT}")
+        key = custody.rotate(purpose)
+    say(f"The {purpose} key is now {key}. {HAND_OUT}")
 
 
 @app.command("add-reviewer")
@@ -95,8 +139,17 @@ def compromised(
     note(HAND_OUT)
 
 
+def _create(folder: Path) -> None:
+    from controller.egress.key_files import create_egress_keys
+    from controller.signing.keys import ALL_PURPOSES, create_keys, load_keys
+
+    create_keys(folder)
+    load_keys(folder, ALL_PURPOSES)
+    create_egress_keys(folder)
+
+
 @contextmanager
-def _custody() -> Iterator["Custody"]:
+def _custody(*, changing: bool = True) -> Iterator["Custody"]:
     from controller.database import Database
     from controller.installation import open_keys
     from controller.library.custody import Custody
@@ -106,12 +159,20 @@ def _custody() -> Iterator["Custody"]:
     from controller.signing.keys import ALL_PURPOSES
 
     settings = load_settings()
-    if not (settings.home / "keys" / "root.json").exists():
+    folder = settings.home / "keys"
+    if not (folder / "root.json").exists():
         raise OperatorError(
             f"There are no keys in {settings.home}. Run this with the service's own settings."
         )
-    with closing(Database(settings)) as database:
+    with ExitStack() as stack:
+        if names := os.environ.get(KEY_SECRETS):
+            from controller.signing.key_secrets import KeySecrets
+
+            stack.enter_context(locked(draft := settings.home / "keys-draft"))
+            folder = stack.enter_context(KeySecrets(names).checked_out(draft))
+        elif changing and not os.access(folder, os.W_OK):
+            raise OperatorError(f"{folder} is read-only. In a cluster, run this in the operator's Job.")
+        database = stack.enter_context(closing(Database(settings)))
         database.migrate()
-        keyring = open_keys(database, settings.home / "keys", ALL_PURPOSES)
-        ledger = Ledger(database, keyring, settings.home / "ledger-head")
+        ledger = Ledger(database, open_keys(database, folder, ALL_PURPOSES), settings.home / "ledger-head")
         yield Custody(database, ledger, Sharing(settings.skills))

@@ -17,6 +17,8 @@ from controller.home import locked, write_private
 
 Purpose = Literal["provenance", "log", "promotion"]
 ALL_PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
+PROMOTION_FILE = "promotion.pem"
+WORKER_FILES = ("root.json", "provenance.pem", "log.pem", "secrets.key", "sandbox-ca.pem")
 
 
 class Listed(BaseModel):
@@ -103,6 +105,8 @@ def key_id(key: Ed25519PublicKey) -> str:
 
 def create_keys(folder: Path) -> None:
     """Make the keys unless they exist. The root is written last, so a crash leaves nothing half made."""
+    if (folder / "root.json").exists():  # the folder may then be read-only
+        return
     with locked(folder / "root.json"):
         if (folder / "root.json").exists():
             return
@@ -111,6 +115,13 @@ def create_keys(folder: Path) -> None:
                 _write_key(folder, purpose, Ed25519PrivateKey.generate())
         public = (_public(purpose, _read_key(folder / f"{purpose}.pem")) for purpose in ALL_PURPOSES)
         _write_root(folder, Root(installation=secrets.token_hex(6), keys=tuple(public)))
+
+
+def copy_for_workers(folder: Path, copy: Path) -> None:
+    if (copy / PROMOTION_FILE).exists():
+        raise OperatorError(f"{copy} holds a promotion key, so it is no place for a worker's copy.")
+    for name in WORKER_FILES:
+        write_private(copy / name, (folder / name).read_bytes())
 
 
 def rotate_key(folder: Path, purpose: Purpose) -> PublicKey:

@@ -1,0 +1,86 @@
+{{- $name := include "hermetic.name" . }}
+{{- $namespace := include "hermetic.sandboxNamespace" . }}
+
+{{- define "hermetic.inSandboxes" -}}
+name: {{ last . }}
+namespace: {{ include "hermetic.sandboxNamespace" (first .) | quote }}
+labels: {{- include "hermetic.labels" (list (first .) "sandboxes") | nindent 2 }}
+{{- end }}
+# Kept on uninstall, since it holds the workspaces.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ quote $namespace }}
+  labels:
+    {{- include "hermetic.labels" (list . "sandboxes") | nindent 4 }}
+    pod-security.kubernetes.io/enforce: restricted
+  annotations: {helm.sh/resource-policy: keep}
+---
+# Kept too: sandboxes may outlive the release.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "hermetic.inSandboxes" (list . "deny-all") | nindent 2 }}
+  annotations: {helm.sh/resource-policy: keep}
+spec:
+  podSelector: {}
+  policyTypes: [Ingress, Egress]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "hermetic.inSandboxes" (list . "from-controller") | nindent 2 }}
+spec:
+  podSelector: {}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - {{ include "hermetic.peer" (list . (list "api" "worker")) | indent 10 | trim }}
+      ports: [{protocol: TCP, port: 7700}]
+---
+# This and the next give the canary its positive control.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "hermetic.inSandboxes" (list . "canary-control") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {hermetic.dev/role: canary-control}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - podSelector:
+            matchLabels: {hermetic.dev/role: canary-target}
+      ports: [{protocol: TCP, port: 7700}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "hermetic.inSandboxes" (list . "canary-target") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {hermetic.dev/role: canary-target}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {hermetic.dev/role: canary-control}
+      ports: [{protocol: TCP, port: 7700}]
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata: {{- include "hermetic.inSandboxes" (list . "sandboxes") | nindent 2 }}
+spec:
+  hard: {{ toJson .Values.sandbox.quota }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "hermetic.inSandboxes" (list . "controller") | nindent 2 }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, delete]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, create, delete]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "hermetic.inSandboxes" (list . "controller") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: controller}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}-api, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ $name }}-worker, namespace: {{ quote .Release.Namespace }}}
