@@ -22,7 +22,8 @@ spec:
         - -c
         - |
           import time
-          from controller.client import Unreachable, connect, route
+          from controller.client import connect, route
+          from controller.client.connection import Unreachable
 
           with connect() as admin:
               for _ in range(30):  # a new pod's network may take a moment

@@ -27,6 +27,7 @@ class Release:
             "config": {
                 "model": {"name": "scripted", "base_url": "http://model:8000/v1"},
                 "skills": {"creation_nudge_interval": 1},
+                "worker": {"lease_seconds": 8},
                 "sandbox": {"warm_pool": 0, "memory_mb": 256},
             },
         }

@@ -7,7 +7,7 @@ from controller.settings import load_settings
 from controller.signing.keys import WORKER_FILES
 from tests.deploy.steps import ROOT, attempt, run
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("kube")]
 
 CHART = [ROOT / "helm", "--namespace=team", "--set=image=controller:1,sandbox.image=sandbox:1"]
 EVERYTHING = (

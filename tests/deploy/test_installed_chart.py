@@ -5,14 +5,13 @@ from contextlib import suppress
 
 import pytest
 
-from controller.client import Unreachable
+from controller.client.connection import Unreachable
 from controller.signing.checkpoints import open_checkpoint
 from controller.signing.keys import Root
 from tests.deploy.release import CONTROLLERS, Release
 from tests.deploy.steps import PATIENCE, POSTGRES, REDIS, attempt, delete_sessions, play_the_story, until
-from tests.support.cluster import load_images
 
-pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("deploy"), pytest.mark.timeout(1200)]
 
 DIAL = """\
 import socket, sys
@@ -27,8 +26,8 @@ print(*ThreadPoolExecutor(8).map(dial, sys.argv[2:]))
 
 
 @pytest.fixture(scope="module")
-def installed(images, tmp_path_factory):
-    load_images(*images, POSTGRES, REDIS)
+def installed(kube, images, tmp_path_factory):
+    kube.load(*images, POSTGRES, REDIS)
     with Release(images, tmp_path_factory.mktemp("chart")) as release:
         try:
             release.apply()
@@ -154,29 +153,23 @@ def test_a_sandbox_reaches_no_other_sandbox_and_neither_store(release):
     assert release.kubectl("exec", "model", *dial, 3, *targets) == "closed closed closed\n"
 
 
-def test_turns_outlive_their_workers_a_sandbox_and_redis(release):
+def test_turns_outlive_their_workers_a_sandbox_redis_and_an_upgrade(release):
+    before = keys_and_passwords(release)
     with release.admin() as admin:
         kept, lost = InFlight(release, admin, "kept"), InFlight(release, admin, "lost")
         kept.pod()
         release.in_sandboxes("delete", lost.pod(), "--wait=false")
-        # Both workers, so that the one with the turn is among them, and with no time to drain.
+        # Both workers, so that the one with the turn is among them.
         release.kubectl("delete", "pod", *release.pods("redis"), *release.pods("worker"), "--grace-period=1")
-        kept.let_go()
-        assert "let go" in kept.result(admin)
         assert "let go" not in lost.result(admin)
 
-
-def test_an_upgrade_keeps_the_keys_and_the_turn_in_flight(release):
-    before, pods = keys_and_passwords(release), {*release.pods("api"), *release.pods("worker")}
-    with release.admin() as admin:
-        turn = InFlight(release, admin, "upgraded")
-        turn.pod()
+    pods = {*release.pods("api"), *release.pods("worker")}
     release.apply("config.agent.max_turns=50")
     assert not pods & {*release.pods("api"), *release.pods("worker")}
     assert keys_and_passwords(release) == before
-    turn.let_go()
+    kept.let_go()
     with release.admin() as admin:
-        assert "let go" in turn.result(admin)
+        assert "let go" in kept.result(admin)
 
 
 def test_rotated_keys_reach_the_secrets_and_every_pod(release, hermetic, tmp_path):
@@ -202,10 +195,10 @@ def test_rotated_keys_reach_the_secrets_and_every_pod(release, hermetic, tmp_pat
     assert "verifies" in verify(hermetic, release, "--root", str(tmp_path / "root.json")).stdout
 
 
-def test_keys_outlive_an_uninstall_and_an_old_backup_undoes_no_revocation(release, hermetic):
+def test_keys_outlive_an_uninstall_and_an_old_backup_is_withheld_until_confirmed(release, hermetic):
     backup = release.kubectl("exec", "deploy/hermetic-api", "--", "hermetic", "backup", "-", text=False)
     with release.admin() as admin:
-        admin.post(f"/skills/{admin.items('/skills')[0]['name']}/revoke", reason="After the backup.")
+        admin.post("/memory", content="This came after the backup.")
     await_stored_head(release)
     before = release.secrets()
 
