@@ -25,10 +25,9 @@ x-settings: &settings
 
 x-owner: &owner
   HERMETIC_DATABASE_URL: postgresql://hermetic:${POSTGRES_PASSWORD:?set it in .env}@postgres/hermetic
-  HERMETIC_WORKER_DATABASE_ROLE: hermetic_worker
 
 x-health: &health
-  interval: 10s
+  interval: 5s
   timeout: 10s
   start_period: 15m # the first start builds the sandbox image
 
@@ -48,6 +47,7 @@ services:
         hermetic database worker-role hermetic_worker --wait 120
     environment:
       <<: *owner
+      HERMETIC_WORKER_DATABASE_ROLE: hermetic_worker
       HERMETIC_WORKER_DATABASE_PASSWORD: ${WORKER_PASSWORD:?set it in .env}
     volumes: ["api:/var/lib/hermetic", "worker:/var/lib/hermetic-worker"]
     depends_on: [postgres]
@@ -57,6 +57,7 @@ services:
     command: [serve, --no-worker, --host, 0.0.0.0]
     environment:
       <<: [*settings, *owner]
+      HERMETIC_WORKER_DATABASE_ROLE: hermetic_worker
       HERMETIC_ADMIN_TOKEN: ${ADMIN_TOKEN:?set it in .env}
     ports: ["${LISTEN:-127.0.0.1:8420}:8420"]
     volumes: ["api:/var/lib/hermetic", "/var/run/docker.sock:/var/run/docker.sock"]
@@ -80,6 +81,15 @@ services:
     depends_on:
       api: {condition: service_healthy}
 
+  # For `docker compose run`, while the API is stopped or has never run.
+  operator:
+    <<: *controller
+    profiles: [operator]
+    environment: *owner
+    volumes: ["api:/var/lib/hermetic"]
+    depends_on:
+      postgres: {condition: service_healthy}
+
   postgres:
     image: ${POSTGRES_IMAGE:-postgres:17}
     command: [-c, max_connections=200]
@@ -87,6 +97,9 @@ services:
       POSTGRES_USER: hermetic
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
     volumes: ["postgres:/var/lib/postgresql/data"]
+    healthcheck:
+      <<: *health
+      test: [CMD, pg_isready, -h, 127.0.0.1, -U, hermetic]
     restart: unless-stopped
 
   redis:

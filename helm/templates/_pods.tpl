@@ -68,10 +68,8 @@ env:
     value: redis://:$(REDIS_PASSWORD)@{{ $name }}-redis
   {{- end }}
   {{- include "hermetic.fromSecret" (list "HERMETIC_OPERATIONS__METRICS_TOKEN" ($existing.metricsToken | default (printf "%s-metrics" $name)) "password") | nindent 2 }}
-  {{- if not $worker }}
-  - {name: HERMETIC_WORKER_DATABASE_ROLE, value: {{ quote $.Values.postgresql.workerRole }}}
-  {{- end }}
   {{- if eq (last .) "api" }}
+  - {name: HERMETIC_WORKER_DATABASE_ROLE, value: {{ quote $.Values.postgresql.workerRole }}}
   {{- include "hermetic.fromSecret" (list "HERMETIC_ADMIN_TOKEN" (include "hermetic.adminSecret" $) "password") | nindent 2 }}
   {{- if not $existing.database }}
   {{- include "hermetic.fromSecret" (list "HERMETIC_WORKER_DATABASE_PASSWORD" (printf "%s-postgresql-worker" $name) "password") | nindent 2 }}

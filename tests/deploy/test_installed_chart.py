@@ -195,7 +195,7 @@ def test_rotated_keys_reach_the_secrets_and_every_pod(release, hermetic, tmp_pat
     assert "verifies" in verify(hermetic, release, "--root", str(tmp_path / "root.json")).stdout
 
 
-def test_keys_outlive_an_uninstall_and_an_old_backup_is_withheld_until_confirmed(release, hermetic):
+def test_keys_and_head_outlive_the_release_and_its_database_so_an_old_backup_is_withheld(release, hermetic):
     backup = release.kubectl("exec", "deploy/hermetic-api", "--", "hermetic", "backup", "-", text=False)
     with release.admin() as admin:
         admin.post("/memory", content="This came after the backup.")
@@ -204,11 +204,12 @@ def test_keys_outlive_an_uninstall_and_an_old_backup_is_withheld_until_confirmed
 
     release.helm("uninstall", "hermetic", "--wait")
     assert "deny-all" in release.in_sandboxes("get", "networkpolicies")
+    release.kubectl("delete", "persistentvolumeclaim", "data-hermetic-postgresql-0")
     own = ["existingSecrets.keys=hermetic-keys", "existingSecrets.promotionKey=hermetic-promotion-key"]
     release.apply("stopped=true", *own)
     assert release.secrets() == before
     release.start_operator()
-    restored = release.operator("restore", "-", "--replace", input=backup, text=False, how=attempt)
+    restored = release.operator("restore", "-", input=backup, text=False, how=attempt)
     assert b"the library is withheld" in restored.stderr
 
     release.apply("api.replicas=1", "worker.replicas=0", *own)
