@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 import typer
 
-from controller.cli.output import AsJson, note, quoted, revealed, say, say_json
+from controller.cli.output import AsJson, note, quoted, say, say_json
 from controller.client import Json, connect, route
+from controller.display import revealed
 from controller.errors import Invalid, TooLarge
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]

@@ -5,8 +5,9 @@ from urllib.parse import urlencode
 
 import typer
 
-from controller.cli.output import AsJson, note, revealed, say, say_json, say_listing
+from controller.cli.output import AsJson, note, say, say_json, say_listing
 from controller.client import connect, route
+from controller.display import revealed
 from controller.errors import Invalid
 
 Session = Annotated[str, typer.Argument(metavar="SESSION")]

@@ -2,7 +2,8 @@ from dataclasses import asdict
 
 import typer
 
-from controller.cli.output import AsJson, note, one_line, say, say_json
+from controller.cli.output import AsJson, note, say, say_json
+from controller.display import one_line
 from controller.errors import OperatorError
 
 STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}

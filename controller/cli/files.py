@@ -9,8 +9,9 @@ from urllib.parse import quote
 
 import typer
 
-from controller.cli.output import note, revealed, say
+from controller.cli.output import note, say
 from controller.client import Client, connect, route
+from controller.display import revealed
 from controller.errors import Conflict, Invalid, TooLarge
 from sandbox_image.executor.protocol import CHUNK, MAX_TRANSFER, WORKSPACE
 from sandbox_image.executor.tars import pack, unpacking

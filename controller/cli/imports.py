@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controller.cli.output import AsJson, note, one_line, revealed, say, say_json
+from controller.cli.output import AsJson, note, say, say_json
 from controller.client import connect, route
+from controller.display import one_line, revealed
 from controller.errors import Conflict, Invalid
 
 if TYPE_CHECKING:

@@ -3,19 +3,9 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import (
-    AsJson,
-    confirm,
-    describe_finding,
-    note,
-    one_line,
-    quoted,
-    revealed,
-    say,
-    say_json,
-    say_listing,
-)
+from controller.cli.output import AsJson, confirm, describe_finding, note, quoted, say, say_json, say_listing
 from controller.client import Client, Json, connect, route
+from controller.display import one_line, revealed
 from controller.errors import HermeticError, NotFound
 
 Digest = Annotated[str, typer.Argument(metavar="DIGEST", help="Or its first 12 characters.")]

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import AsJson, note, one_line, revealed, say, say_json
+from controller.cli.output import AsJson, note, say, say_json
 from controller.client import Client, Json, connect, route
+from controller.display import one_line, revealed
 from controller.errors import NotFound
 from controller.ids import is_id
 

@@ -44,7 +44,8 @@ from controller.cli import (
     tokens,
     users,
 )
-from controller.cli.output import note, one_line, say
+from controller.cli.output import note, say
+from controller.display import one_line
 from controller.errors import HermeticError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)

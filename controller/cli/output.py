@@ -11,8 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from controller.client import Json
-from controller.display import one_line as one_line
-from controller.display import plain as plain
+from controller.display import one_line, plain
 from controller.display import revealed as revealed
 from controller.errors import OperatorError
 

@@ -11,9 +11,7 @@ from controller.cli.output import (
     AsJson,
     confirm,
     describe_finding,
-    one_line,
     quoted,
-    revealed,
     say,
     say_diff,
     say_fields,
@@ -23,6 +21,7 @@ from controller.cli.output import (
 )
 from controller.cli.provenance import say_provenance
 from controller.client import Json, connect, route
+from controller.display import one_line, revealed
 from controller.errors import UserError
 
 SIGNED_ON = {

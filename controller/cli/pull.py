@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controller.cli.output import note, one_line, revealed, say, when
+from controller.cli.output import note, say, when
 from controller.cli.roots import RootFile, one_at_a_time, root_of_service
 from controller.client import Client, connect, route
 from controller.client.connection import Unreachable
 from controller.clock import now
+from controller.display import one_line, revealed
 from controller.errors import HermeticError, Invalid, Unverified
 from controller.home import find_home, write_private
 

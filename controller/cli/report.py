@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import AsJson, one_line, revealed, say, say_json
+from controller.cli.output import AsJson, say, say_json
 from controller.client import Client, Json, connect, route
+from controller.display import one_line, revealed
 from controller.errors import HermeticError
 
 MAX_LINES = 15

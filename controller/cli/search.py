@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import AsJson, note, one_line, quoted, revealed, say, say_json, when
+from controller.cli.output import AsJson, note, quoted, say, say_json, when
 from controller.client import Json, connect
+from controller.display import one_line, revealed
 
 app = typer.Typer()
 

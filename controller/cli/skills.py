@@ -6,10 +6,11 @@ import typer
 
 from controller.cli import history
 from controller.cli.cases import say_cases
-from controller.cli.output import AsJson, confirm, quoted, revealed, say, say_fields, say_json, say_listing
+from controller.cli.output import AsJson, confirm, quoted, say, say_fields, say_json, say_listing
 from controller.cli.output import note as remark
 from controller.cli.provenance import say_provenance
 from controller.client import Client, connect, route
+from controller.display import revealed
 from controller.errors import Invalid, NotFound, TooLarge
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]

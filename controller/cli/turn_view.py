@@ -3,9 +3,9 @@
 import sys
 from contextlib import closing
 
-from controller.cli.output import ask, note, one_line, plain, quoted, say
+from controller.cli.output import ask, note, quoted, say
 from controller.client import Json, Turn
-from controller.display import describe_call
+from controller.display import describe_call, one_line, plain
 
 RESULT_LINES = 8
 LINE_CHARS = 200

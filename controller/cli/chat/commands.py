@@ -8,11 +8,12 @@ from controller.cli.chat.reviews import Reviews
 from controller.cli.chat.status import Status
 from controller.cli.checkpoints import diff
 from controller.cli.memory import list_memory
-from controller.cli.output import note, one_line, revealed, say, say_diff, say_listing
+from controller.cli.output import note, say, say_diff, say_listing
 from controller.cli.run import open_session
 from controller.cli.search import search
 from controller.cli.skills import list_skills
 from controller.client import Client, Json, route
+from controller.display import one_line, revealed
 from controller.errors import Invalid
 
 MAX_PATCH_BYTES = 100_000

@@ -9,9 +9,10 @@ from controller.cli.chat.commands import COMMANDS, Commands
 from controller.cli.chat.lines import Lines
 from controller.cli.chat.resuming import before_the_work, recap
 from controller.cli.lessons import offer_lessons, tell_notices
-from controller.cli.output import note, one_line
+from controller.cli.output import note
 from controller.cli.turn_view import watch, why_unfinished
 from controller.client import Client, Json, Turn, route
+from controller.display import one_line
 from controller.errors import HermeticError, Invalid
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 from controller.cli.chat.lines import Lines
-from controller.cli.output import ask, note, one_line, plain, revealed, say, when
+from controller.cli.output import ask, note, say, when
 from controller.cli.sessions import describe_event
 from controller.client import Client, Json, route
+from controller.display import one_line, plain, revealed
 from controller.errors import Invalid, NotFound
 
 CHOICES = 10
