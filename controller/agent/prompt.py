@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from importlib.resources import files
+from itertools import accumulate
 from typing import Any
 
 import structlog
@@ -12,7 +13,7 @@ from controller.agent.compaction import CLEARED_CHARS
 from controller.agent.resources import Resources
 from controller.errors import Unverified
 from controller.library.catalog import Catalog, Guidance, Skill
-from controller.library.relevance import by_relevance
+from controller.library.listing import Listing
 from controller.library.withholding import drafts_of, shows, withheld_from, without_drafts
 from controller.llm import Reply
 from controller.sessions import events as e
@@ -31,6 +32,8 @@ NO_SUMMARY = (
     "or unverified. Check the workspace, or ask the user, for what you need of it.]"
 )
 GUIDANCE = "\n\n## Using your tools\n{}"
+MAX_PASSED_OVER = 100
+"""Skills too long for what is left of the index, after which it counts as full."""
 HEADINGS = {
     ("team", "memory"): "The team's notes",
     ("private", "memory"): "Your notes",
@@ -60,24 +63,18 @@ class Prompt:
 
     def freeze(self, state: SessionState) -> e.ContextFrozen:
         """Choose the revisions for a new session's system prompt, which then stays the same byte for byte."""
+        request = " ".join(m.event.text for m in state.conversation[state.turn_start :])
         try:
             with self._resources.library.reading(self._actor) as catalog:
-                skills, memory, guidance = catalog.usable_skills(), catalog.memory(), catalog.guidance()
+                skills, memory, guidance = Listing(catalog), catalog.memory(), catalog.guidance()
+                listed = _choose(skills, request, self._resources.settings.skills.index_chars)
+                unlisted = len(skills) - len(listed)
         except Unverified as error:
             log.error("library withheld", cause=str(error))
-            skills, memory, guidance = [], [], []
-        listed, room = [], self._resources.settings.skills.index_chars
-        if sum(len(_index_line(skill)) for skill in skills) > room:
-            skills = by_relevance(
-                skills, " ".join(m.event.text for m in state.conversation[state.turn_start :])
-            )
-        for skill in skills:
-            if len(_index_line(skill)) <= room:
-                room -= len(_index_line(skill))
-                listed.append(skill.digest)
+            listed, unlisted, memory, guidance = [], 0, [], []
         return e.ContextFrozen(
             skills=tuple(listed),
-            unlisted_skills=len(skills) - len(listed),
+            unlisted_skills=unlisted,
             memory=tuple(entry.digest for entry in memory if entry.target in self._resources.memory.limits),
             guidance=tuple(piece.digest for piece in guidance),
         )
@@ -143,6 +140,19 @@ class Prompt:
             else:
                 messages.append(rendered)
         return messages
+
+
+def _choose(skills: Listing, request: str, room: int) -> list[str]:
+    """The digests for the index: all by name if they fit, or else those that suit the request best."""
+    fit = all(size <= room for size in accumulate(len(_index_line(skill)) for skill in skills.by_name()))
+    listed: list[str] = []
+    for tried, skill in enumerate(skills.by_name() if fit else skills.by_relevance(request)):
+        if len(_index_line(skill)) <= room:
+            room -= len(_index_line(skill))
+            listed.append(skill.digest)
+        elif tried - len(listed) >= MAX_PASSED_OVER:
+            break
+    return listed
 
 
 def _sections(catalog: Catalog, context: e.ContextFrozen) -> list[str]:

@@ -1,9 +1,9 @@
 """What one user may read of the library at one moment. There is no other way to its content."""
 
 import hmac
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, NoReturn
 
 import structlog
@@ -15,6 +15,7 @@ from controller.errors import Forbidden, NotFound, Unverified
 from controller.library.holdings import Holdings, Version
 from controller.library.ledger import Draft, Ledger
 from controller.library.records import TEAM, Kind, Slot
+from controller.library.relevance import WordIndex
 from controller.library.revision import Revision
 from controller.library.skill_format import read_skill
 from controller.library.storage import get_revision
@@ -52,6 +53,17 @@ class Guidance(BaseModel, frozen=True):
     digest: str
 
 
+@dataclass
+class _TeamIndex:
+    """The words of the team's active skills, as of the first `seen` of `changes`."""
+
+    words: WordIndex = field(default_factory=WordIndex)
+    changes: list[Slot | None] | None = None
+    seen: int = 0
+    unsettled: set[str] = field(default_factory=set)
+    """Names to look at again whatever the ledger says: the damaged, and one that a trial supposed."""
+
+
 @dataclass(frozen=True)
 class Catalog:
     """Valid only inside the block that opened it."""
@@ -60,6 +72,7 @@ class Catalog:
     holdings: Holdings
     connection: Connection
     _listed: dict[tuple[str, Scope], Skill]
+    _team: _TeamIndex
 
     def private_slot(self, name: str) -> Slot:
         key = hmac.digest(self.actor.salt, name.encode(), "sha256")[:16].hex()
@@ -124,11 +137,29 @@ class Catalog:
 
     def skills(self, digests: Iterable[str] | None = None) -> list[Skill]:
         """The active skills, or those among `digests` that are still served. Damaged ones are left out."""
-        found = []
-        for version in self._versions(("skill",), digests):
-            with _withholding_damage():
-                found.append(self.describe_skill(version))
-        return sorted(found, key=lambda skill: (skill.name, skill.scope))
+        return self._described(self._versions(["skill"], digests))
+
+    def own_skills(self) -> list[Skill]:
+        return self._described(self._active_in(self.actor.id, ("skill",)))
+
+    def team_words(self) -> WordIndex:
+        """One index for the process, which reads only the skills that have changed since its last use."""
+        index, changes = self._team, self.holdings.team_changes
+        changed = changes[index.seen :] if index.changes is changes else [None]
+        supposed = _skill_names([self.holdings.supposed])
+        names = index.unsettled | supposed | _skill_names(changed)
+        if None in changed:
+            names.update(index.words.names, _skill_names(v.slot for v in self.holdings.in_scope(TEAM)))
+        index.changes, index.unsettled = None, supposed  # an error from here on leaves it all to be compared
+        for name in names:
+            version = self.active(team_slot(name))
+            if version and (described := self._described([version])):
+                index.words.put(name, described[0].description)
+            else:
+                index.words.discard(name)
+                index.unsettled.update([name] if version else ())
+        index.changes, index.seen = changes, len(changes)
+        return index.words
 
     def usable_skills(self) -> list[Skill]:
         """Without those of the team's that the user's own hide."""
@@ -145,7 +176,7 @@ class Catalog:
     def guidance(self, digests: Iterable[str] | None = None) -> list[Guidance]:
         """The team's, at most one piece for each model. A draft guides nobody, not even its author."""
         found = []
-        for version in self._versions(("guidance",), digests):
+        for version in self._versions(["guidance"], digests):
             if (theirs := self.holdings.served(TEAM, version.digest)) and theirs not in found:
                 found.append(theirs)
         pieces = []
@@ -179,12 +210,20 @@ class Catalog:
             digest=version.digest,
         )
 
-    def _versions(self, kinds: Iterable[Kind], digests: Iterable[str] | None) -> list[Version]:
+    def _described(self, versions: Iterable[Version]) -> list[Skill]:
+        found = []
+        for version in versions:
+            with _withholding_damage():
+                found.append(self.describe_skill(version))
+        return sorted(found, key=lambda skill: (skill.name, skill.scope))
+
+    def _active_in(self, scope: str, kinds: Iterable[Kind]) -> list[Version]:
+        return [v for v in self.holdings.in_scope(scope, kinds) if self.holdings.is_active(scope, v.digest)]
+
+    def _versions(self, kinds: Collection[Kind], digests: Iterable[str] | None) -> list[Version]:
         if digests is None:
-            held = [*self.holdings.in_scope(self.actor.id), *self.holdings.in_scope(TEAM)]
-            versions = [v for v in held if self.holdings.is_active(v.slot.scope, v.digest)]
-        else:
-            versions = [v for digest in digests if (v := self.holdings.served(self.actor.id, digest))]
+            return [*self._active_in(self.actor.id, kinds), *self._active_in(TEAM, kinds)]
+        versions = [v for digest in digests if (v := self.holdings.served(self.actor.id, digest))]
         return [version for version in versions if version.slot.kind in kinds]
 
 
@@ -195,11 +234,12 @@ class Library:
         self._ledger = ledger
         # Each comes from the verified bytes of one digest, so none goes stale.
         self._listed: dict[tuple[str, Scope], Skill] = {}
+        self._team = _TeamIndex()
 
     @contextmanager
     def reading(self, actor: Actor) -> Iterator[Catalog]:
         with self._ledger.reading() as (holdings, connection):
-            yield Catalog(actor, holdings, connection, self._listed)
+            yield Catalog(actor, holdings, connection, self._listed, self._team)
 
     def supposing(self, proposal_id: str | None) -> "Library":
         """For a trial: as it would be with that proposal promoted. It cannot be written to."""
@@ -209,7 +249,7 @@ class Library:
     def writing(self, actor: Actor) -> Iterator[tuple[Catalog, Draft]]:
         """For the gate alone."""
         with self._ledger.writing() as draft:
-            yield Catalog(actor, draft.holdings, draft.connection, self._listed), draft
+            yield Catalog(actor, draft.holdings, draft.connection, self._listed, self._team), draft
 
 
 class _Supposed(Library):
@@ -229,6 +269,10 @@ class _Supposed(Library):
 
 def team_slot(name: str) -> Slot:
     return Slot(scope=TEAM, kind="skill", key=name)
+
+
+def _skill_names(slots: Iterable[Slot | None]) -> set[str]:
+    return {slot.key for slot in slots if slot and slot.kind == "skill"}
 
 
 def scope_of(version: Version) -> Scope:

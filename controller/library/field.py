@@ -51,8 +51,8 @@ def field_records(catalog: Catalog, name: str) -> list[FieldRecord]:
 
 def flagged(catalog: Catalog) -> Iterator[tuple[str, str]]:
     """Each team skill whose present version does clearly worse than the one before, and how."""
-    for version in catalog.holdings.in_scope(TEAM):
-        if version.slot.kind == "skill" and catalog.active(version.slot):
+    for version in catalog.holdings.in_scope(TEAM, ("skill",)):
+        if len(catalog.holdings.history(version.slot)) > 1 and catalog.active(version.slot):
             name = version.slot.key
             pair = _promotions(catalog.holdings, name)[-2:]
             if len(pair) == 2 and (flag := _compared(catalog, name, pair)[-1].flag):

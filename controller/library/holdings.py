@@ -4,11 +4,13 @@ from collections import ChainMap, defaultdict
 from collections.abc import Container, Iterable, Iterator, MutableMapping
 from copy import copy
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
-from controller.library.records import TEAM, Approve, Placing, Record, Slot
+from controller.library.records import TEAM, Approve, Kind, Placing, Record, Slot
 
 ProposalState = Literal["pending", "promoted", "rejected", "conflict", "withdrawn", "expired", "revoked"]
+Outcome = Literal["promoted", "rejected", "withdrawn"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Proposal:
     again: bool
     authors: list[str]
     decisions: list[Record] = field(default_factory=list)
-    outcome: Literal["promoted", "rejected", "withdrawn"] | None = None
+    outcome: Outcome | None = None
 
     def approvers(self, people: int, ssh: bool, void: Container[int] = ()) -> set[str]:
         """Those whose approval counts under a rule."""
@@ -79,10 +81,17 @@ class Holdings:
         self.erased: set[str] = set()
         self.trials: dict[tuple[str, str | None], list[Record]] = defaultdict(list)
         """By digest and base, so that sharing the same bytes anew sheds no bad result."""
+        self.team_changes: list[Slot | None] = []
+        """Each slot in which what the team is served may have changed, in order. None stands for any."""
+        self.supposed: Slot | None = None
+        """In a view, the slot that differs from the ledger."""
         self._proposals: dict[Slot, list[Proposal]] = defaultdict(list)
+        self._undecided: dict[str, Proposal] = {}
+        self._shared_from: dict[Slot, list[Proposal]] = defaultdict(list)
+        self._authored: dict[str, dict[str, Proposal]] = defaultdict(dict)
         self._archived: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._writes: dict[str, dict[Slot, list[str]]] = defaultdict(dict)
-        self._current: dict[str, dict[Slot, Version]] = defaultdict(dict)
+        self._current: dict[tuple[str, Kind], dict[Slot, Version]] = defaultdict(dict)
         self._held: dict[str, dict[Slot, Version]] = defaultdict(dict)
         self._history: dict[Slot, list[Version]] = defaultdict(list)
         self._versions: MutableMapping[tuple[str, str], Version] = {}
@@ -90,13 +99,13 @@ class Holdings:
         self._recalled: set[str] = set()
 
     def current(self, slot: Slot) -> Version | None:
-        return self._current[slot.scope].get(slot)
+        return self._current[slot.scope, slot.kind].get(slot)
 
     def base(self, slot: Slot) -> str | None:
         return version.digest if (version := self.current(slot)) else None
 
-    def in_scope(self, scope: str) -> list[Version]:
-        return list(self._current[scope].values())
+    def in_scope(self, scope: str, kinds: Iterable[Kind] = KINDS) -> list[Version]:
+        return [version for kind in kinds for version in self._current[scope, kind].values()]
 
     def held(self, slot: Slot) -> Version | None:
         """A slot has at most one write waiting for its owner, and any other change to it drops that."""
@@ -117,6 +126,13 @@ class Holdings:
 
     def proposals_for(self, slot: Slot) -> list[Proposal]:
         return self._proposals.get(slot, [])
+
+    def undecided(self) -> list[Proposal]:
+        """Those that no record has closed, oldest first. Some may have expired or be in conflict."""
+        return list(self._undecided.values())
+
+    def proposals_by(self, author: str) -> list[Proposal]:
+        return list(self._authored[author].values())
 
     def history(self, slot: Slot) -> list[Version]:
         return self._history.get(slot, [])
@@ -156,7 +172,9 @@ class Holdings:
         view, source, slot = copy(self), proposal.source, proposal.shared.slot
         if self.state_of(proposal) == "pending":
             version = Version(slot, source.written, source.provenance, proposal.id)
-            view._current = defaultdict(dict, {TEAM: self._current[TEAM] | {slot: version}})
+            view.supposed = slot
+            view._current = defaultdict(dict, {(TEAM, kind): self._current[TEAM, kind] for kind in KINDS})
+            view._current[TEAM, slot.kind] = self._current[TEAM, slot.kind] | {slot: version}
             view._versions = ChainMap({(TEAM, source.digest): version}, self._versions)
             view.doubted = {pair: at for pair, at in self.doubted.items() if pair != (TEAM, source.digest)}
             view.quarantined = self.quarantined - {(TEAM, source.digest)}
@@ -219,9 +237,20 @@ class Holdings:
         """It replaces what was offered on its author's behalf before."""
         for earlier in self._proposals[proposal.shared.slot]:
             if earlier.automatic and earlier.authors == proposal.authors:
-                earlier.outcome = earlier.outcome or "withdrawn"
-        self.proposals[proposal.id] = proposal
+                self.close(earlier, "withdrawn")
+        self.proposals[proposal.id] = self._undecided[proposal.id] = proposal
         self._proposals[proposal.shared.slot].append(proposal)
+        self._shared_from[proposal.source.slot].append(proposal)
+        self._authored[proposal.shared.actor][proposal.id] = proposal
+
+    def add_author(self, proposal: Proposal, author: str) -> None:
+        proposal.authors.append(author)
+        self._authored[author][proposal.id] = proposal
+
+    def close(self, proposal: Proposal, outcome: Outcome) -> None:
+        """The first outcome stands."""
+        if self._undecided.pop(proposal.id, None):
+            proposal.outcome = outcome
 
     def write(self, version: Version) -> None:
         self._writes[version.slot.scope].setdefault(version.slot, []).append(version.digest)
@@ -232,15 +261,14 @@ class Holdings:
 
     def remove(self, slot: Slot, keep: str) -> None:
         if keep == "archive":
-            self._archived[slot.scope][slot] = self._current[slot.scope][slot]
+            self._archived[slot.scope][slot] = self._current[slot.scope, slot.kind][slot]
         if keep == "nothing":
             self.erased.update(
                 d for d in self._writes[slot.scope].pop(slot) if (TEAM, d) not in self._versions
             )
         self.vacate(slot)
-        for proposal in self.proposals.values():
-            if proposal.source.slot == slot:
-                proposal.outcome = proposal.outcome or "withdrawn"
+        for proposal in self._shared_from.pop(slot, ()):
+            self.close(proposal, "withdrawn")
 
     def drop_held(self, slot: Slot) -> None:
         self._held[slot.scope].pop(slot, None)
@@ -254,7 +282,8 @@ class Holdings:
             self._recalled.discard(version.digest)
             del self.revoked[version.digest]
         self._archived[scope].pop(version.slot, None)
-        self._current[scope][version.slot] = self._versions[scope, version.digest] = version
+        self._current[scope, version.slot.kind][version.slot] = version
+        self._versions[scope, version.digest] = version
         self._history[version.slot].append(version)
         for ancestor in version.ancestors:
             self._children[ancestor].append(version)
@@ -268,7 +297,7 @@ class Holdings:
 
     def vacate(self, slot: Slot) -> None:
         self.drop_held(slot)
-        self._current[slot.scope].pop(slot, None)
+        self._current[slot.scope, slot.kind].pop(slot, None)
 
     def revoke(self, record: Record, digests: tuple[str, ...], *, cascade: bool) -> None:
         self.revoked.update(dict.fromkeys(digests, record))

@@ -79,6 +79,7 @@ class Draft:
 
 
 class Ledger:
+    _verifier: Verifier
     _epoch: int
     _checkpoint: bytes
     """The signed form of the verifier's head, unless that is still to be checked or committed."""
@@ -114,13 +115,17 @@ class Ledger:
             try:
                 with self._database.write(lock="ledger") as connection:
                     self._catch_up(connection)
-                    before = self._verifier.head
+                    before = self._verifier.mark()
                     yield (draft := Draft(connection, self._verifier, self._keyring, self._epoch))
             except BaseException:
-                if before not in (None, self._verifier.head):  # it holds records that were rolled back
+                if before and before != self._verifier.mark():  # it holds records that were rolled back
+                    # Should the rewind be cut short, nothing half folded is left in use.
+                    verifier, epoch, checkpoint = self._verifier, self._epoch, self._checkpoint
                     self._start_over()
+                    verifier.rewind(before)
+                    self._verifier, self._epoch, self._checkpoint = verifier, epoch, checkpoint
                 raise
-            if before != self._verifier.head:
+            if before != self._verifier.mark():
                 self._remember(sign_checkpoint(draft.head, self._keyring), draft.head)
 
     def stored(self) -> tuple[bytes, Iterator[bytes]]:

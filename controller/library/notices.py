@@ -9,6 +9,7 @@ from controller.clock import DAY, now
 from controller.errors import Unverified
 from controller.library.catalog import Catalog, Library
 from controller.library.field import flagged
+from controller.library.holdings import Holdings, Proposal
 from controller.library.inspection import Inspection, Inspector
 from controller.library.sharing import Sharing
 
@@ -48,8 +49,8 @@ def _alerts(found: Inspection) -> Iterator[Notice]:
 def _about_library(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
     if held := len(catalog.holdings.held_in(catalog.actor.id)):
         yield _notice("held", f"Lessons held for you to accept: {held}.", "lessons list")
-    for skill in catalog.skills():
-        if skill.scope == "private" and catalog.is_behind(skill.name):
+    for skill in catalog.own_skills():
+        if catalog.is_behind(skill.name):
             text = f"The team's {skill.name} has moved on, and your own version hides it."
             yield _notice("behind", text, f"skills history {skill.name}")
     yield from _about_proposals(catalog, sharing)
@@ -60,21 +61,27 @@ def _about_library(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
 
 def _about_proposals(catalog: Catalog, sharing: Sharing) -> Iterator[Notice]:
     holdings, reviews = catalog.holdings, catalog.actor.may("review proposals")
-    latest = {(p.shared.slot, p.shared.actor): p for p in holdings.proposals.values()}
-    for proposal in latest.values():
+    undecided = holdings.undecided() if reviews else []
+    known = {proposal.id: proposal for proposal in (*holdings.proposals_by(catalog.actor.id), *undecided)}
+    for proposal in known.values():
         state = sharing.state_of(holdings, proposal)
         ended = proposal.decisions[-1].at if proposal.decisions else sharing.expiry(proposal)
         concerned = catalog.actor.id in proposal.authors or (reviews and state == "expired")
         if state == "withdrawn":  # its first author knows
             concerned = catalog.actor.id in proposal.authors[1:]
-        if concerned and state in ENDINGS and now() < ended + NEWS_FOR:
+        if concerned and state in ENDINGS and now() < ended + NEWS_FOR and _is_latest(holdings, proposal):
             text = f"The proposal of {proposal.shared.slot.key} {ENDINGS[state]}."
             yield _notice(state, text, f"proposals show {proposal.id}")
-    waiting = [p for p in holdings.proposals.values() if sharing.state_of(holdings, p) == "pending"]
-    if reviews and waiting:
+    waiting = [p for p in undecided if sharing.state_of(holdings, p) == "pending"]
+    if waiting:
         days = (min(map(sharing.expiry, waiting)) - now()) // DAY
         text = f"Proposals waiting for review: {len(waiting)}. The oldest expires in {days} days."
         yield _notice("review", text, "proposals list")
+
+
+def _is_latest(holdings: Holdings, proposal: Proposal) -> bool:
+    shared = proposal.shared
+    return proposal is [p for p in holdings.proposals_for(shared.slot) if p.shared.actor == shared.actor][-1]
 
 
 def _notice(kind: str, text: str, command: str) -> Notice:

@@ -116,13 +116,18 @@ class Proposals:
     def page(self, actor: Actor, state: ProposalState | None, paging: Paging) -> Page[Summary]:
         """Oldest first."""
         with self._library.reading(actor) as catalog:
-            wanted = (
-                self._summary(catalog, proposal)
-                for proposal in catalog.holdings.proposals.values()
-                if _may_see(actor, proposal)
-                and state in (None, self._sharing.state_of(catalog.holdings, proposal))
+            holdings = catalog.holdings
+            if not actor.may("review proposals"):
+                visible = holdings.proposals_by(actor.id)
+            elif state in ("pending", "expired", "conflict"):
+                visible = holdings.undecided()
+            else:
+                visible = list(holdings.proposals.values())
+            wanted = (p.id for p in visible if not state or state == self._sharing.state_of(holdings, p))
+            ids = paging.sort(wanted, str)
+            return Page(
+                items=[self._summary(catalog, holdings.proposals[i]) for i in ids.items], next=ids.next
             )
-            return paging.sort(wanted, lambda summary: summary.id)
 
     def get(self, actor: Actor, proposal_id: str) -> Detail:
         with self._library.reading(actor) as catalog:

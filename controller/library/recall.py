@@ -67,8 +67,8 @@ class Recall:
         """All that the team has had from one user, and all that they have proposed."""
         actor.require("revoke skills")
         with self._recalling(actor) as (catalog, draft):
-            for proposal in draft.holdings.proposals.values():
-                if proposal.shared.actor == user_id and not proposal.outcome:
+            for proposal in draft.holdings.undecided():
+                if proposal.shared.actor == user_id:
                     change = Reject(
                         proposal=proposal.id, reason=put_attachment(draft.connection, reason.encode())
                     )

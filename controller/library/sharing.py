@@ -1,6 +1,7 @@
 """Putting a revision before the team's reviewers, with what the checks found in it."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,8 +14,8 @@ from controller.library.catalog import SKILL_FILE, Catalog, team_slot
 from controller.library.checks import Finding, find_duplicates, find_hazards, find_personal
 from controller.library.holdings import Holdings, Proposal, ProposalState, Version
 from controller.library.ledger import Draft
+from controller.library.listing import Listing
 from controller.library.records import TEAM, Share, Slot
-from controller.library.relevance import by_relevance
 from controller.library.revision import Revision
 from controller.library.storage import get_revision, put_attachment
 from controller.settings.schema import SkillSettings
@@ -111,8 +112,8 @@ def _findings(catalog: Catalog, version: Version, slot: Slot) -> list[Finding]:
     profile = [entry.content for entry in memory if entry.target == "user"]
     if slot.kind == "skill":
         own = catalog.describe_skill(version)
-        rivals = [skill for skill in catalog.skills() if skill.scope == "team" and skill.name != own.name]
-        likely = by_relevance(rivals, f"{own.name} {own.description}")[:LIKELY_DUPLICATES]
+        rivals = Listing(catalog, own=False).by_relevance(f"{own.name} {own.description}")
+        likely = islice((skill for skill in rivals if skill.name != own.name), LIKELY_DUPLICATES)
         text, others = (
             files[SKILL_FILE].text() or "",
             {s.name: _instructions(catalog, s.digest) for s in likely},

@@ -21,6 +21,8 @@ service is doubted: withheld until it is approved again.
 These rules may never tighten, so none depends on how far quarantine reaches. That is the gate's to enforce.
 """
 
+from dataclasses import dataclass
+
 from controller.errors import Unverified
 from controller.library import records as r
 from controller.library.holdings import Holdings, Proposal, Version
@@ -37,6 +39,14 @@ def key_for(change: r.Change) -> Purpose:
     return "provenance" if private else "promotion"
 
 
+@dataclass(frozen=True)
+class Mark:
+    """A place in the ledger that a verifier has reached."""
+
+    tree: Tree
+    newest: dict[Purpose, int]
+
+
 class Verifier:
     def __init__(self, root: Root) -> None:
         self.holdings = Holdings()
@@ -45,6 +55,7 @@ class Verifier:
         self._keys = [key.load() for key in self._listed]
         self._newest: dict[Purpose, int] = {}
         self._tree = Tree()
+        self._accepted: list[tuple[r.Record, tuple[int, ...]]] = []
 
     @property
     def head(self) -> Checkpoint:
@@ -60,16 +71,34 @@ class Verifier:
             _require(rank >= self._newest.get(purpose, 0), "its key had been replaced")
             place = (self._root.origin, self._tree.size, self._tree.root.hex())
             _require((record.origin, record.index, record.prior) == place, "it was signed for another place")
-            personal = self._personal_key(record)
-            was_revoked = record.digest in self.holdings.revoked
-            self._apply(record)
+            signers = filter(None, (key, self._personal_key(record)))
+            self._fold(record, tuple(k.declared_at or 0 for k in signers if k.is_doubted_at(record.index)))
         except Unverified as error:
             raise Unverified(f"Ledger record {self._tree.size} is refused: {error}.") from None
-        for listed in filter(None, (key, personal)):
-            if listed.is_doubted_at(record.index):
-                self._doubt(record, listed.declared_at or 0, was_revoked)
         self._tree, self._newest[purpose] = self._tree.add(envelope), rank
         return record
+
+    def mark(self) -> Mark:
+        return Mark(self._tree, dict(self._newest))
+
+    def rewind(self, mark: Mark) -> None:
+        """Forget the records after a mark. Those before it are folded again, but not read or opened again."""
+        kept = self._accepted[: mark.tree.size]
+        self.holdings, self._accepted = Holdings(), []
+        for record, doubts in kept:
+            self._fold(record, doubts)
+        self._tree, self._newest = mark.tree, dict(mark.newest)
+
+    def _fold(self, record: r.Record, doubts: tuple[int, ...]) -> None:
+        """`doubts` has, for each compromised key that signed it, the record at which that was declared."""
+        was_revoked = record.digest in self.holdings.revoked
+        self._apply(record)
+        for until in doubts:
+            self._doubt(record, until, was_revoked)
+        self._accepted.append((record, doubts))
+        if record.slot.scope == r.TEAM:
+            reaches_others = isinstance(record.change, r.Revoke | r.Release)
+            self.holdings.team_changes.append(None if reaches_others else record.slot)
 
     def _personal_key(self, record: r.Record) -> ReviewerKey | None:
         if not isinstance(change := record.change, r.Approve) or change.signed_on != "ssh":
@@ -128,7 +157,7 @@ class Verifier:
                 proposal.decisions.append(record)
                 if proposal.again:
                     holdings.reinstated.discard(record.digest)
-                proposal.outcome = "withdrawn" if record.actor == proposal.shared.actor else "rejected"
+                holdings.close(proposal, "withdrawn" if record.actor == proposal.shared.actor else "rejected")
             case r.Revoke():
                 known = {version.digest for version in holdings.history(slot)}
                 named = {record.digest, *change.digests}
@@ -154,7 +183,7 @@ class Verifier:
         _require(record.slot.scope == r.TEAM, "it does not share with the team")
         _require(self.holdings.base(record.slot) == change.base, "its base is not what the slot holds")
         if change.proposal in self.holdings.proposals:  # the same bytes, from another author
-            self._undecided(record, change.proposal).authors.append(record.actor)
+            self.holdings.add_author(self._undecided(record, change.proposal), record.actor)
             return
         generation = len(self.holdings.history(record.slot))
         facts = change.base, change.evidence, source, generation, change.automatic, change.again
@@ -176,7 +205,7 @@ class Verifier:
         _require(bool(proposal.decisions), "nobody approved it")
         _require(len(proposal.approvers(change.people, change.ssh)) >= change.people, "too few approved it")
         source = proposal.source
-        proposal.outcome = "promoted"
+        self.holdings.close(proposal, "promoted")
         self.holdings.place(Version(record.slot, source.written, source.provenance, proposal.id))
         sound = proposal.approvers(change.people, change.ssh, self.holdings.doubted_records)
         until = self.holdings.doubted.get((source.slot.scope, source.digest))

@@ -6,6 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
+    initialize,
     invariant,
     precondition,
     rule,
@@ -19,6 +20,7 @@ from controller.library.catalog import Library, team_slot
 from controller.library.custody import Custody
 from controller.library.gate import Author
 from controller.library.ledger import Ledger
+from controller.library.listing import Listing
 from controller.library.revision import File
 from controller.signing.keys import ALL_PURPOSES, load_keys
 from tests.support.team import skill_text
@@ -51,6 +53,16 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
             self.rotated = None
             self.write(0, "One.")
             self.share(0)
+
+        # Chance alone seldom gets as far as a reinstatement, so some runs begin part of the way there.
+        @initialize(begun=st.sampled_from(["shared", "promoted", "revoked", "reinstated"]))
+        def begin(self, begun):
+            if begun != "shared":
+                self.approve(0)
+            if begun in ("revoked", "reinstated"):
+                self.revoke(None, cascade=True)
+            if begun == "reinstated":
+                self.reinstate()
 
         @rule(who=WHO, body=BODIES)
         def write(self, who, body):
@@ -125,6 +137,8 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
                 with elsewhere.reading(person) as catalog:
                     private, shared = (catalog.find(self.name, scope) for scope in ("private", "team"))
                     assert catalog.withheld(self.revoked) == self.revoked
+                    listed = list(Listing(catalog).by_name())
+                    assert (listed, len(Listing(catalog))) == (catalog.usable_skills(), len(listed))
                 assert not shared or shared.digest in set(self.approved[-1:]) - self.revoked
                 assert not private or private.digest in {*own, *self.approved} - self.revoked
 

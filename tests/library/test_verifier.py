@@ -297,3 +297,33 @@ def test_what_a_compromised_ssh_key_approved_is_withheld(forge):
         [*STORY[:2], ("rita", TEAM, forge.approval_by(key)), STORY[3]]
     ).verifier.holdings.served("ben", GOOD)
     assert not forge.compromise("reviewers", 0).verifier.holdings.served("ben", GOOD)
+
+
+def test_a_rewind_forgets_what_followed_the_mark_and_takes_it_again(forge):
+    mark, head = forge.play(STORY[:3]).verifier.mark(), forge.verifier.head
+    forge.play([STORY[3], ("root", TEAM, REVOKE)]).verifier.rewind(mark)
+    holdings = forge.verifier.holdings
+    assert (forge.verifier.head, holdings.revoked, holdings.served("ben", GOOD)) == (head, {}, None)
+    assert [holdings.state_of(proposal) for proposal in holdings.undecided()] == ["pending"]
+    forge.refuses(forge.envelopes[4], "another place")
+    forge.verifier.accept(forge.envelopes[3])
+    assert forge.verifier.holdings.served("ben", GOOD)
+
+
+def test_a_rewind_keeps_revocations_and_doubts_from_before_the_mark(forge):
+    other = "ana", r.Slot(scope="ana", kind="skill", key="other"), WRITE, OTHER
+    forge.play([*STORY, ("root", TEAM, REVOKE), other]).rotate("provenance")
+    mark = forge.compromise("keys", 0, since=5).verifier.mark()
+    forge.play([("ana", other[1], r.Remove(), OTHER)]).verifier.rewind(mark)
+    holdings = forge.verifier.holdings
+    assert holdings.base(other[1]) == OTHER
+    assert (holdings.served("ana", GOOD), holdings.served("ana", OTHER)) == (None, None)
+
+
+def test_a_rewind_restores_which_keys_may_sign(forge):
+    forge.play(STORY[:1])
+    old = forge.rotate("promotion")
+    mark = forge.verifier.mark()
+    forge.play(STORY[1:2]).refuses(forge.sign(*STORY[2], key=old), "replaced")
+    forge.verifier.rewind(mark)
+    assert forge.verifier.accept(forge.sign(*STORY[1], key=old)).index == 1

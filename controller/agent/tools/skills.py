@@ -1,6 +1,7 @@
 """Finding, reading and writing skills."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Literal
 
 from pydantic import Field
@@ -13,7 +14,7 @@ from controller.errors import Forbidden
 from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
 from controller.library.evals import hidden_files, is_hidden, visible
 from controller.library.gate import Files
-from controller.library.relevance import by_relevance
+from controller.library.listing import Listing
 from controller.library.revision import File, Revision
 
 MAX_LISTED = 50
@@ -33,19 +34,18 @@ class SkillsList(Tool):
 
     def run(self, bench: Bench) -> Outcome:
         with bench.resources.library.reading(bench.actor) as catalog:
-            found = [
-                skill
-                for skill in catalog.usable_skills()
-                if not self.category or self.category == skill.category
-            ]
-        found = by_relevance(found, self.query, matching=True) if self.query else found
-        listed = found[:MAX_LISTED]
+            skills = Listing(catalog)
+            count, found = skills.matching(self.query) if self.query else (len(skills), skills.by_name())
+            if self.category:
+                within = [skill for skill in found if skill.category == self.category]
+                count, found = len(within), iter(within)
+            listed = list(islice(found, MAX_LISTED))
         lines = [
             f"{skill.name} ({skill.scope}): {skill.description[: bench.max_chars // len(listed)]}"
             for skill in listed
         ]
-        if len(found) > MAX_LISTED:
-            lines.append(f"[{len(found) - MAX_LISTED} more: narrow the query]")
+        if count > MAX_LISTED:
+            lines.append(f"[{count - MAX_LISTED} more: narrow the query]")
         return Outcome("\n".join(lines) or "No skills found.", shows=tuple(skill.digest for skill in listed))
 
 
