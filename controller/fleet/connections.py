@@ -1,6 +1,7 @@
 """This process's open connections to sandboxes. Opening one costs far more than a command does."""
 
 import threading
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from controller.errors import OperatorError
@@ -32,9 +33,9 @@ class Connections:
             new.close()
         return sandbox
 
-    def reach(self, sandbox_id: str, limits: Limits) -> Sandbox:
+    def reach(self, sandbox_id: str, limits: Limits, on_ended: Callable[[str], None]) -> Sandbox:
         """Connect, having started the sandbox if it is not running, or replaced it if it is broken."""
-        if self._backend.canary:  # a warm sandbox needs no start, and must be refused too
+        if self._backend.canary:  # a running sandbox needs no start, and must be refused too
             self._backend.canary.refuse_if_leaking()
         with suppress(SandboxLost):
             sandbox = self.connect(sandbox_id)
@@ -43,7 +44,8 @@ class Connections:
             return sandbox
         if self._closed:
             raise OperatorError(SHUTTING_DOWN)
-        self._backend.start(sandbox_id, limits)
+        if cause := self._backend.start(sandbox_id, limits):
+            on_ended(cause)
         with suppress(SandboxLost):
             return self.connect(sandbox_id)
         self._backend.stop(sandbox_id)

@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from sqlalchemy import select
 
 from controller.accounts import audit
 from controller.clock import DAY, MINUTE, now
 from controller.database import Database
-from controller.errors import NotFound
+from controller.errors import Conflict, NotFound
 from controller.fleet.admission import Admission, Admitted
 from controller.fleet.connections import Connections
 from controller.fleet.errands import Errands, logging_failure
@@ -22,6 +23,8 @@ from controller.fleet.roster import Record, read_roster
 from controller.fleet.stops import Stops
 from controller.fleet.tables import sandboxes
 from controller.sandboxes import Backend, Sandbox, SandboxLost
+from controller.sessions.events import Notice
+from controller.sessions.inbox import post
 from controller.settings.schema import SandboxSettings
 
 UPKEEP_SECONDS = 0.2
@@ -147,11 +150,16 @@ class Fleet:
     def _reach(self, hold: Hold, admitted: Admitted) -> Sandbox:
         with hold.reaching:
             try:
-                sandbox = self._connections.reach(*admitted)
+                sandbox = self._connections.reach(*admitted, partial(self._tell_of_end, hold.subject))
             finally:
                 self._remove_if_deleted(hold.subject, admitted.sandbox_id)
             hold.sandbox_id = admitted.sandbox_id
         return sandbox
+
+    def _tell_of_end(self, session_id: str, cause: str) -> None:
+        """It may have ended between commands, with nobody waiting to be told."""
+        with suppress(Conflict), self._database.write() as connection:  # a full inbox must not fail the start
+            post(connection, session_id, Notice(text=f"The sandbox had stopped: {cause}."))
 
     def _remove_if_deleted(self, session_id: str, sandbox_id: str) -> None:
         """A start or a stop may have brought back what the session's deletion had just removed."""

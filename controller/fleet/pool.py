@@ -40,7 +40,8 @@ class Pool:
 
     def claim(self, connection: Connection, session_id: str, limits: Limits) -> str | None:
         """Under the lock: give a session that has never had a sandbox the oldest warm one."""
-        if limits != self._limits:
+        canary = self._backend.canary  # another process may have warmed them, on a proof that has lapsed
+        if limits != self._limits or (canary and not canary.allows_starts):
             return None
         warm = select(sandboxes.c.id).where(sandboxes.c.state == "warm", sandboxes.c.recipe == self._recipe)
         sandbox_id: str | None = connection.scalar(warm.order_by(sandboxes.c.id).limit(1))

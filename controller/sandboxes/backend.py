@@ -50,8 +50,11 @@ class Backend(Protocol):
     def canary(self) -> Canary | None:
         """Where sandboxes have a network, what proves that they are shut in."""
 
-    def start(self, sandbox_id: str, limits: Limits) -> None:
-        """Make sure that it runs, on the workspace that it had if it had one."""
+    def start(self, sandbox_id: str, limits: Limits) -> str | None:
+        """Make sure that it runs, on the workspace that it had if it had one.
+
+        Where it had ended unasked and the backend knows why, returns that as a clause.
+        """
 
     def connect(self, sandbox_id: str) -> Sandbox:
         """Raises SandboxLost if it is not running."""

@@ -38,14 +38,23 @@ class Canary:
         """An accepted risk counts whatever the trials say, so that every replica gives the same answer."""
         return (NETWORK_GAP,) if self.accepted or self._leak else ()
 
+    @property
+    def allows_starts(self) -> bool:
+        return self.accepted or time.monotonic() < self._proved_until
+
     def try_now(self) -> None:
         """Raises unless it proves isolation."""
+        pause = self._period if self.accepted else min(RETRY_SECONDS, self._period)
         try:
             self._trial(self._closed)
         except Leak as leak:
             self._leak, self._proved_until = str(leak), 0
             raise
-        self._leak, self._proved_until = None, time.monotonic() + PERIODS_PROVED * self._period
+        else:
+            self._leak, self._proved_until = None, time.monotonic() + PERIODS_PROVED * self._period
+            pause = self._period
+        finally:
+            self._due = time.monotonic() + pause
 
     def tend(self) -> None:
         if time.monotonic() >= self._due and not self._trying.locked():
@@ -53,14 +62,12 @@ class Canary:
 
     def require_proof(self) -> None:
         """Waits for a trial only if no proof stands."""
-        if self.accepted:
-            return
-        if time.monotonic() < self._proved_until:
+        if self.allows_starts:
             self.tend()
             return
         self._try_if_due()
         self.refuse_if_leaking()
-        if time.monotonic() >= self._proved_until:
+        if not self.allows_starts:
             raise OperatorError(f"No sandbox starts until its network isolation is proved. {self._doubt}")
 
     def refuse_if_leaking(self) -> None:
@@ -78,16 +85,9 @@ class Canary:
         with self._trying:
             if time.monotonic() < self._due or self._closed.is_set():
                 return
-            pause = min(RETRY_SECONDS, self._period)
             try:
                 self.try_now()
             except HermeticError as error:
                 self._doubt = str(error)
                 if not self._closed.is_set():
                     log.warning("network isolation is not proved", cause=str(error), accepted=self.accepted)
-                if self.accepted:
-                    pause = self._period
-            else:
-                pause = self._period
-            finally:
-                self._due = time.monotonic() + pause

@@ -3,6 +3,7 @@ import multiprocessing
 import os
 import socket
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -64,7 +65,8 @@ def test_a_killed_container_resumes_on_its_workspace(docker_backend, fresh):
 @pytest.fixture
 def settings(backend, tmp_path, request):
     write_private(tmp_path / "keys/secrets.key", os.urandom(32))
-    return Settings(home=tmp_path, sandbox=section_for(backend.name, request))
+    with request.getfixturevalue("kube").policies_on() if backend.canary else nullcontext():
+        yield Settings(home=tmp_path, sandbox=section_for(backend.name, request))
 
 
 def test_racing_processes_start_one_sandbox_that_outlives_them(backend, settings):
@@ -118,7 +120,7 @@ def test_the_image_has_its_tools(docker_backend, fresh):
 def test_what_is_observed_is_what_the_backend_claims(backend, sandbox):
     failing = {each.name for each in observe(sandbox) if not each.holds}
     if backend.canary:
-        failing.remove("no network")  # a pod has an interface, and test_pods.py tries what it reaches
+        failing.remove("no network")  # a pod has an interface, and tests/pods tries what it reaches
     names = {"memory limit", "CPU limit", "process limit", "system call filter"}
     assert failing <= {name for name in names if any(name in phrase for phrase in backend.unenforced)}
 

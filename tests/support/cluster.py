@@ -32,6 +32,13 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not needs_cluster(item)]
 
 
+@contextmanager
+def _policies_lock(mode):
+    with Path(tempfile.gettempdir(), "policies.lock").open("a") as lock:
+        fcntl.flock(lock, mode)
+        yield
+
+
 def _output(*command, stdin=None):
     done = subprocess.run(command, input=stdin, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -74,10 +81,13 @@ class Kube:
     def load(self, *images):
         _output(SCRIPT, "load", *images)
 
+    def policies_on(self):
+        """Keeps other test processes from turning them off meanwhile."""
+        return _policies_lock(fcntl.LOCK_SH)
+
     @contextmanager
     def policies_off(self):
-        with Path(tempfile.gettempdir(), "policies.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with _policies_lock(fcntl.LOCK_EX):
             try:
                 _output(SCRIPT, "policies", "off")
                 yield
@@ -85,13 +95,13 @@ class Kube:
                 _output(SCRIPT, "policies", "on")
 
     @contextmanager
-    def namespace(self):
-        """Under Pod Security "restricted", with the policies."""
+    def namespace(self, *overrides):
+        """Under Pod Security "restricted", with the policies and then these."""
         name = f"sandboxes-{secrets.token_hex(4)}"
         self.kubectl("create", "namespace", name)
         try:
             self.kubectl("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
-            self.apply(name, *policies(self._own_address()))
+            self.apply(name, *policies(self._own_address()), *overrides)
             self.kubectl("-n", name, "wait", "--for=create", "serviceaccount/default")
             yield name
         finally:
@@ -135,7 +145,10 @@ def pod_settings(cluster_image, namespace):
 
 
 @pytest.fixture(scope="session")
-def pod_backend(pod_settings, tmp_path_factory):
+def pod_backend(kube, pod_settings, tmp_path_factory):
     """One for all tests, so that they share its canary's proof and the sandbox named "shared"."""
     settings = Settings(home=tmp_path_factory.mktemp("pods"), sandbox=pod_settings)
-    return choose_backend(settings, secrets.token_hex(4), print)
+    backend = choose_backend(settings, secrets.token_hex(4), print)
+    with kube.policies_on():
+        backend.canary.require_proof()
+    return backend

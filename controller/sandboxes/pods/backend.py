@@ -12,7 +12,7 @@ from controller.sandboxes.errors import SandboxLost
 from controller.sandboxes.pods.lifecycle import Lifecycle
 from controller.sandboxes.pods.manifests import SANDBOX, Manifests
 from controller.sandboxes.pods.namespace import CLAIMS, PODS, Namespace, Object
-from controller.sandboxes.pods.status import ending, leaving, running
+from controller.sandboxes.pods.status import DELETED, ending, leaving, running
 from controller.sandboxes.pods.trial import hold_trial, sweep
 from controller.sandboxes.sandbox import Sandbox
 from controller.settings.schema import SandboxSettings
@@ -39,9 +39,11 @@ class KubernetesBackend:
     def unenforced(self) -> tuple[str, ...]:
         return (PROCESS_GAP, *self.canary.gaps)
 
-    def start(self, sandbox_id: str, limits: Limits) -> None:
+    def start(self, sandbox_id: str, limits: Limits) -> str | None:
         name = self._manifests.name(sandbox_id)
         self.canary.require_proof()
+        earlier = self._namespace.get(PODS, name) or self._pods.mirror.last_named(name)
+        cause = ending(earlier) if earlier else None
         deadline = time.monotonic() + SETTLE_SECONDS
         while not self._step_to_running(sandbox_id, name, limits):
             if time.monotonic() > deadline:
@@ -50,6 +52,7 @@ class KubernetesBackend:
                     "An admin should check its node."
                 )
             time.sleep(0.25)
+        return None if cause == DELETED else cause
 
     def _step_to_running(self, sandbox_id: str, name: str, limits: Limits) -> bool:
         """The pod's name is the lock: of those who race to create it, the API server lets one."""

@@ -12,6 +12,7 @@ import structlog
 
 from controller.errors import OperatorError
 from controller.sandboxes.pods.namespace import PODS, Namespace, Object
+from controller.sandboxes.pods.status import leaving
 
 REMEMBERED = 500
 RETRY_SECONDS = 1
@@ -88,7 +89,8 @@ class Mirror:
         uid = pod["metadata"]["uid"]
         kept = {"metadata": pod["metadata"] | {"managedFields": []}, "status": pod["status"], "gone": gone}
         with self._changed:
-            self._present.pop(uid, None)
+            if (earlier := self._present.pop(uid, None)) and leaving(earlier):
+                kept["status"] = earlier["status"]  # how a deletion ends its containers is not why
             (self._gone if gone else self._present)[uid] = kept
             if len(self._gone) > REMEMBERED:
                 self._gone.popitem(last=False)
