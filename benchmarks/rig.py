@@ -12,16 +12,21 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+import docker
 import httpx2
-import psycopg
 
 from controller.demo.scripted import Answer, Json, Request, ScriptedModel
+from controller.errors import HermeticError
+from controller.sandboxes.containers import INSTALLATION_LABEL
+from controller.sandboxes.engine import open_engine
 from tests.support import stores
 from tests.support.sandboxes import remove_sandboxes
 
@@ -37,6 +42,28 @@ DEFAULTS = {
     "memory__nudge_interval": 0,
     "memory__flush_min_turns": 0,
 }
+
+
+def run(main: Callable[[], None]) -> None:
+    """So that a benchmark cleans up when it is terminated, too."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("Terminated."))
+    try:
+        main()
+    except HermeticError as error:
+        sys.exit(str(error))
+
+
+def positive(text: str) -> int:
+    """The type of a flag that gives a size."""
+    if (number := int(text)) < 1:
+        raise ValueError(text)
+    return number
+
+
+def in_parallel(work: Callable[..., T], *arguments: Collection[Any]) -> list[T]:
+    """Like `map`, with a thread for each call."""
+    with ThreadPoolExecutor(len(arguments[0])) as threads:
+        return list(threads.map(work, *arguments))
 
 
 def wait_for(probe: Callable[[], T], what: str, seconds: float = 120, pause: float = 0.05) -> T:
@@ -65,6 +92,7 @@ class Arrival(NamedTuple):
 class Model:
     def __init__(self, pipe: Connection) -> None:
         self._pipe = pipe
+        self.pid: int = pipe.recv()
         self.base_url: str = pipe.recv()
 
     def take(self) -> list[Arrival]:
@@ -96,6 +124,7 @@ class _Recorder(ScriptedModel):
 
 def _serve_model(script: Script, pipe: Connection) -> None:
     with _Recorder(script) as recorder, suppress(EOFError, KeyboardInterrupt):
+        pipe.send(os.getpid())
         pipe.send(recorder.base_url)
         while True:
             if pipe.recv() == "latest":
@@ -191,6 +220,21 @@ class Deployment:
         """The value of `INSTALLATION_LABEL` on its containers and volumes."""
         return str(json.loads((self.home / "keys" / "root.json").read_text())["installation"])
 
+    def containers(self, **filters: str) -> list[Json]:
+        """As the engine lists them, stopped ones too."""
+        return list(self.engine.containers(all=True, filters=self._labelled | filters))
+
+    def volumes(self) -> list[Json]:
+        return list(self.engine.volumes(filters=self._labelled)["Volumes"] or [])
+
+    @cached_property
+    def engine(self) -> docker.APIClient:
+        return self._stack.enter_context(closing(open_engine()))
+
+    @property
+    def _labelled(self) -> dict[str, str]:
+        return {"label": f"{INSTALLATION_LABEL}={self.installation}"}
+
     def user(self, name: str, role: str = "member") -> Client:
         token = self.admin.ok("POST", "/users", name=name, role=role)["token"]
         return self._stack.enter_context(Client(self.url, token))
@@ -245,23 +289,8 @@ def deployment(model: Model, workers: int = 0, **settings: object) -> Iterator[D
 @contextmanager
 def postgres() -> Iterator[str]:
     """The URL of a private server. Unlike the tests' own, it syncs every commit to disk."""
-    programs, account, port = stores._postgres_programs(), stores._postgres_account(), stores.free_port()
-    url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
-    with tempfile.TemporaryDirectory(prefix="hermetic-postgres-") as name:
-        if account:
-            os.chown(name, account["user"], account["group"])
-        initdb = [str(programs / "initdb"), "--username=postgres", "--auth=trust", "--no-sync"]
-        initdb += ["--encoding=UTF8", f"--locale={stores._utf8_locale()}", "data"]
-        subprocess.run(initdb, cwd=name, stdout=subprocess.DEVNULL, check=True, **account)
-        command = [str(programs / "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        command.append("--max_connections=300")
-        server = stores._start(
-            command, Path(name), lambda: psycopg.connect(url).close(), psycopg.OperationalError, **account
-        )
-        try:
-            yield url
-        finally:
-            stop(server, signal.SIGQUIT)
+    with stores.postgres_server(durable=True) as url:
+        yield f"{url}/postgres"
 
 
 def stop(process: subprocess.Popen[Any], number: int = signal.SIGTERM) -> None:

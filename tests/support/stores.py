@@ -10,7 +10,7 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +52,9 @@ class RedisServer:
             client.ping()
 
 
-@pytest.fixture(scope="session")
-def postgres_cluster() -> Iterator[str]:
-    """The server's URL, without a database name."""
+@contextmanager
+def postgres_server(*, durable: bool) -> Iterator[str]:
+    """The server's URL, without a database name. A durable one syncs every commit to disk."""
     programs = _postgres_programs()
     account = _postgres_account()
     port = free_port()
@@ -64,7 +64,7 @@ def postgres_cluster() -> Iterator[str]:
         "port": port,
         "unix_socket_directories": "",
         "max_connections": 300,
-        "fsync": "off",
+        "fsync": "on" if durable else "off",
     }
     # Not under pytest's own folder, which only its owner may enter.
     with tempfile.TemporaryDirectory(prefix="hermetic-postgres-") as name:
@@ -79,9 +79,17 @@ def postgres_cluster() -> Iterator[str]:
         server = _start(
             command, folder, lambda: _administer(url, "SELECT 1"), psycopg.OperationalError, **account
         )
+        try:
+            yield url
+        finally:
+            server.send_signal(signal.SIGQUIT)
+            server.wait()
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster() -> Iterator[str]:
+    with postgres_server(durable=False) as url:
         yield url
-        server.send_signal(signal.SIGQUIT)
-        server.wait()
 
 
 @pytest.fixture
