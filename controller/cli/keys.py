@@ -51,15 +51,16 @@ def provision(
     empty: Annotated[list[str] | None, typer.Option(metavar="NAME", help="For the ledger's head.")] = None,
 ) -> None:
     """Make those of an installation's Kubernetes Secrets that are missing. The Helm chart runs this."""
-    from controller.signing.key_secrets import ClusterSecrets, KeySecrets
+    from controller.signing.cluster_secrets import ClusterSecrets
+    from controller.signing.key_secrets import KeySecrets, ensure_password
 
     secrets = ClusterSecrets(namespace)
     if keys:
         KeySecrets(f"{namespace}/{keys}").ensure(_create)
     for name in password or ():
-        secrets.ensure_password(name)
+        ensure_password(secrets, name)
     for name in empty or ():
-        if not secrets.read(name):
+        if not secrets.find(name):
             secrets.create(name, {})
     say(f"The Secrets are in {namespace}.")
 

@@ -1,16 +1,16 @@
 """Keeps the remembered head in a Kubernetes Secret, since a pod's own disk goes with it."""
 
 import threading
-from base64 import b64decode, b64encode
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
-from kubernetes.client import ApiException, CoreV1Api
-from urllib3.exceptions import HTTPError
 
-from controller.cluster import SECONDS, open_cluster
+from controller.cluster import SECONDS
 from controller.errors import OperatorError
 from controller.signing.checkpoints import open_checkpoint
+from controller.signing.cluster_secrets import ClusterSecrets, Overtaken
 from controller.signing.heads import RememberedHead
 from controller.signing.keys import Root
 
@@ -22,29 +22,21 @@ log = structlog.get_logger()
 
 class HeadSecret:
     def __init__(self, secret: str, head: RememberedHead, root: Callable[[], Root]) -> None:
-        self._namespace, self._name = secret.split("/")
+        namespace, self._name = secret.split("/")
         self._head = head
         self._root = root
-        self._api = CoreV1Api(open_cluster())
+        self._secrets = ClusterSecrets(namespace)
         self._changed = threading.Event()
         self._closed = False
         self._keeper = threading.Thread(target=self._keep_up, name="head", daemon=True)
 
-    def fetch(self) -> str:
+    def fetch(self) -> str | None:
         """Take in what the Secret holds. Returns its version, unless it is up to date."""
-        try:
-            secret = self._api.read_namespaced_secret(self._name, self._namespace, _request_timeout=SECONDS)
-        except (ApiException, HTTPError) as error:
-            raise self._failure(error) from None
-        theirs = None
-        if note := b64decode((secret.data or {}).get(KEY, "")):
+        secret, theirs = self._secrets.read(self._name), None
+        if note := secret.files.get(KEY):
             self._head.advance(note, theirs := open_checkpoint(note, self._root()), self._root)
         ours = self._head.read(self._root)
-        return (
-            str(secret.metadata and secret.metadata.resource_version)
-            if ours and ours.supersedes(theirs)
-            else ""
-        )
+        return secret.version if ours and ours.supersedes(theirs) else None
 
     def follow(self) -> None:
         """From now on, write each new head to it."""
@@ -64,26 +56,15 @@ class HeadSecret:
             last = self._closed
             try:
                 self._store()
-            except OperatorError as error:
+            except (OperatorError, OSError) as error:
                 log.warning("ledger head not stored", cause=str(error))
-                threading.Event().wait(RETRY_SECONDS)
+                time.sleep(RETRY_SECONDS)
                 self._changed.set()
             if last:
                 return
 
     def _store(self) -> None:
-        if version := self.fetch():
-            data = {KEY: b64encode(self._head.note() or b"").decode()}
-            change = {"metadata": {"resourceVersion": version}, "data": data}
-            try:
-                self._api.patch_namespaced_secret(
-                    self._name, self._namespace, change, _request_timeout=SECONDS
-                )
-            except (ApiException, HTTPError) as error:
-                if getattr(error, "status", None) != 409:  # another replica wrote first
-                    raise self._failure(error) from None
-                self._changed.set()
-
-    def _failure(self, error: Exception) -> OperatorError:
-        cause = getattr(error, "reason", None) or type(error).__name__
-        return OperatorError(f"Cannot reach the Secret {self._namespace}/{self._name}: {cause}.")
+        while version := self.fetch():
+            with suppress(Overtaken):  # by another replica, perhaps with an older head
+                self._secrets.change(self._name, {KEY: self._head.note() or b""}, version)
+                return

@@ -1,5 +1,7 @@
 """The commands that prepare an installation before its first start."""
 
+import pytest
+
 from controller.signing.keys import PROMOTION_FILE, WORKER_FILES
 
 
@@ -28,3 +30,25 @@ def test_a_database_that_never_answers_is_named(hermetic, tmp_path):
     assert "not ready after 1 seconds. connection" in result.stderr
     assert "hunter2" not in result.stderr
     assert "ready" in hermetic.ok(None, "database", "ready")
+
+
+@pytest.mark.cluster
+def test_provision_finishes_what_was_begun_and_replaces_nothing(kube, hermetic):
+    with kube.namespace() as namespace:
+        command = (None, "keys", "provision", namespace, "--keys=keys,promotion", "--password=word")
+
+        def stored():
+            return {secret["metadata"]["name"]: secret["data"] for secret in kube.items(namespace, "secrets")}
+
+        def delete(name):
+            kube.kubectl("-n", namespace, "delete", "secret", name)
+
+        hermetic.ok(*command)
+        first = stored()
+        delete("keys")  # as if it had been cut off before its last write
+        hermetic.ok(*command)
+        assert stored().keys() == first.keys()
+        assert (stored()["promotion"], stored()["word"]) == (first["promotion"], first["word"])
+        delete("promotion")
+        assert "Restore it from a backup" in hermetic.fails(*command)
+        assert "promotion" not in stored()
