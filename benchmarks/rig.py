@@ -6,12 +6,14 @@ Times are `time.monotonic()`, which every process on a machine shares.
 import json
 import multiprocessing
 import os
+import re
 import secrets
 import signal
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -34,6 +36,7 @@ Script = Callable[[Request], Answer]
 T = TypeVar("T")
 
 INHERITED = ("HERMETIC_SANDBOX__IMAGE", "HERMETIC_SANDBOX__BASE_IMAGE")
+ERROR_LINE = re.compile(r"\[(?:error|critical) *\] (.+?)(?:  | \w+=|$)")
 DEFAULTS = {
     "model__name": "scripted",
     "sandbox__backend": "docker",
@@ -87,6 +90,8 @@ class Arrival(NamedTuple):
     """Tool results since the prompt."""
     last: str
     """The text of the last message: a tool's result, unless `step` is 0."""
+    held: bool
+    """Whether any message held the text that the model was told to watch for."""
 
 
 class Model:
@@ -108,8 +113,9 @@ class Model:
 class _Recorder(ScriptedModel):
     """Neither keeps nor validates conversations, which would cost more as they grow."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, watch: str) -> None:
         super().__init__(script)
+        self.watch = watch
         self.arrivals: list[Arrival] = []
         self.latest: Json = {}
 
@@ -118,12 +124,17 @@ class _Recorder(ScriptedModel):
         self.latest = request.body
         answer = self.script(request)
         step = len(request.results)
-        self.arrivals.append(Arrival(at, time.monotonic(), request.prompt, step, request.last))
+        held = bool(self.watch) and holds(request, self.watch)
+        self.arrivals.append(Arrival(at, time.monotonic(), request.prompt, step, request.last, held))
         return answer
 
 
-def _serve_model(script: Script, pipe: Connection) -> None:
-    with _Recorder(script) as recorder, suppress(EOFError, KeyboardInterrupt):
+def holds(request: Request, text: str) -> bool:
+    return any(text in str(message.get("content")) for message in request.messages)
+
+
+def _serve_model(script: Script, watch: str, pipe: Connection) -> None:
+    with _Recorder(script, watch) as recorder, suppress(EOFError, KeyboardInterrupt):
         pipe.send(os.getpid())
         pipe.send(recorder.base_url)
         while True:
@@ -136,10 +147,10 @@ def _serve_model(script: Script, pipe: Connection) -> None:
 
 
 @contextmanager
-def scripted_model(script: Script) -> Iterator[Model]:
+def scripted_model(script: Script, watch: str = "") -> Iterator[Model]:
     """In a process of its own, so `script` must pickle: define it in a module other than `__main__`."""
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=_serve_model, args=(script, theirs))
+    process = multiprocessing.get_context("spawn").Process(target=_serve_model, args=(script, watch, theirs))
     process.start()
     theirs.close()
     try:
@@ -246,6 +257,11 @@ class Deployment:
     def start_worker(self) -> subprocess.Popen[bytes]:
         self.workers.append(process := self._start("worker is running", "worker"))
         return process
+
+    def logged_errors(self) -> Counter[str]:
+        """What its processes have logged as errors, and how often."""
+        lines = (line for log in self.logs for line in log.read_text().splitlines())
+        return Counter(found[1] for line in lines if (found := ERROR_LINE.search(line)))
 
     def remove_sandboxes(self) -> None:
         with suppress(FileNotFoundError):  # it never started

@@ -1,0 +1,1 @@
+"""A whole team at once, each session in its own container, and a revocation that must reach them all."""

@@ -1,0 +1,1 @@
+"""Users at work while workers, sandboxes and Redis are killed, and the checks that nothing was harmed."""

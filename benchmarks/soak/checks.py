@@ -1,0 +1,68 @@
+"""What must hold after a soak. Each check is a pure function that yields what is wrong."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from controller.demo.scripted import Json
+
+
+class History(NamedTuple):
+    """What became of one session."""
+
+    session: str
+    accepted: list[str]
+    """The ids of the messages that the API accepted."""
+    events: list[Json]
+    marks: list[str]
+
+    def of_type(self, kind: str) -> list[Json]:
+        return [event for event in self.events if event["type"] == kind]
+
+
+class Footprint(NamedTuple):
+    threads: int
+    files: int
+    mebibytes: float
+
+
+# Pools of connections, and the allocator, keep some of the most that they have ever needed.
+SLACK = Footprint(threads=2, files=10, mebibytes=16)
+
+
+def lost_messages(history: History) -> Iterator[str]:
+    ends = history.of_type("turn_ended")
+    for message in history.accepted:
+        logged = [event["seq"] for event in history.of_type("user_message") if event["id"] == message]
+        if len(logged) != 1:
+            yield f"Message {message} is in the log of {history.session} {len(logged)} times."
+        elif not (end := next((end for end in ends if end["seq"] > logged[0]), None)):
+            yield f"The turn of message {message} in {history.session} never ended."
+        elif end["outcome"] != "finished":
+            yield f"The turn of message {message} in {history.session} {end['outcome']}: {end['reason']}"
+
+
+def repeated_commands(history: History) -> Iterator[str]:
+    for mark, count in Counter(history.marks).items():
+        if count > 1:
+            yield f"Command {mark} in {history.session} ran {count} times."
+
+
+def lost_work(history: History) -> Iterator[str]:
+    for result in history.of_type("tool_result"):
+        if not result["failed"] and (mark := result["text"].split()[0]) not in history.marks:
+            yield f"Command {mark} in {history.session} succeeded, but its mark is not in the workspace."
+
+
+def leftovers(containers: list[Json], volumes: list[Json]) -> Iterator[str]:
+    yield from (f"The container {container['Names'][0]} is left." for container in containers)
+    yield from (f"The volume {volume['Name']} is left." for volume in volumes)
+
+
+def growth(before: Mapping[str, Footprint], after: Mapping[str, Footprint]) -> Iterator[str]:
+    for process in before:
+        for what, old, new, slack in zip(
+            Footprint._fields, before[process], after[process], SLACK, strict=True
+        ):
+            if new > old + slack:
+                yield f"{process} grew from {old:g} to {new:g} {what}."
