@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, select, update
 
 from controller.accounts import audit, credentials
 from controller.accounts.actor import OPERATOR, PERMISSIONS, Actor, Role, lower
@@ -28,6 +28,8 @@ NOT_VALID = (
 # A token's use is noted this rarely, so that a request costs no write. One after a pause is a login.
 NOTE_USE_EVERY = 5 * MINUTE
 LOGIN_PAUSE = 60 * MINUTE
+
+_enabled = select(users.c.id).where(users.c.id == bindparam("user"), ENABLED)
 
 _actors = select(users.c.id, users.c.name, users.c.role, users.c.salt)
 _users = select(users.c.id, users.c.name, users.c.role, (~ENABLED).label("disabled")).where(PEOPLE)
@@ -115,7 +117,7 @@ class Accounts:
 
     def is_enabled(self, user_id: str) -> bool:
         with self._database.read() as connection:
-            return connection.scalar(select(users.c.id).where(users.c.id == user_id, ENABLED)) is not None
+            return connection.scalar(_enabled, {"user": user_id}) is not None
 
     def confirm(self, actor: Actor) -> None:
         """For a request that stays open: raises once its token has ended, or its user is disabled."""

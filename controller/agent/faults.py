@@ -3,8 +3,7 @@
 from typing import Literal
 
 from pydantic import ValidationError
-from sqlalchemy import Connection
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy import Connection, text
 
 from controller.agent.tables import tool_counts
 from controller.agent.tools import Toolbox
@@ -15,6 +14,13 @@ from controller.errors import HermeticError, UserError
 Fault = Literal["bad_arguments", "unknown_tool", "failed_patch", "loop"]
 CALL = "call"
 """The kind under which every call is counted, to give the faults their rates."""
+
+# As text, because SQLAlchemy compiles its own upserts anew each time.
+_count = text(
+    f"INSERT INTO {tool_counts.name} (model, day, kind, tool, argument, times)"
+    " VALUES (:model, :day, :kind, :tool, :argument, 1)"
+    f" ON CONFLICT (model, day, kind, tool, argument) DO UPDATE SET times = {tool_counts.name}.times + 1"
+)
 
 
 class Faults:
@@ -45,12 +51,7 @@ class Faults:
         self._found["loop"] = ""
 
     def record(self, model: str, connection: Connection) -> None:
-        insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-        row = {"model": model, "day": now() // DAY, "tool": self._tool, "times": 1}
+        row = {"model": model, "day": now() // DAY, "tool": self._tool}
         # The call's row comes first, so that two transactions never wait for each other.
         for kind, argument in [(CALL, ""), *self._found.items()]:
-            first = insert(tool_counts).values(**row, kind=kind, argument=argument)
-            again = {"times": tool_counts.c.times + 1}
-            connection.execute(
-                first.on_conflict_do_update(index_elements=tool_counts.primary_key, set_=again)
-            )
+            connection.execute(_count, row | {"kind": kind, "argument": argument})

@@ -4,11 +4,12 @@ import asyncio
 import json
 import re
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 import httpx2
 import openai
+from pydantic_core import PydanticSerializationError, to_json
 
 from controller.llm.accumulator import MAX_CHARACTERS, TOO_LARGE, Accumulator
 from controller.llm.chunks import Chunk
@@ -32,7 +33,7 @@ class Endpoint:
             raise ModelError("model.api_key holds a character that HTTP cannot carry. Copy the key again.")
         url = _url(settings.base_url or "https://api.openai.com/v1")
         self.address = url.netloc.decode()
-        self._stream_options: Any = {"include_usage": True}
+        self._asks_usage = True
         self._client = openai.AsyncOpenAI(
             base_url=url.copy_with(query=None),
             default_query=dict(url.params),
@@ -49,18 +50,22 @@ class Endpoint:
                 event_hooks={"response": [_raise_refusal]},
             ),
         )
-        self._create = self._client.chat.completions.with_streaming_response.create
+        self._options: openai.RequestOptions = {
+            "security": {"bearer_auth": True},
+            "headers": {} if self._key else {"Authorization": openai.omit},
+        }
 
     async def ask(self, body: dict[str, Any], on_text: Callable[[str], None]) -> Reply:
         accumulator = Accumulator(self._name)
-        stream_options = self._stream_options
+        asks_usage = self._asks_usage
+        request = {"model": self._name, "stream": True, **body}
+        if asks_usage:
+            request["stream_options"] = {"include_usage": True}
         try:
-            await self._stream(body, accumulator, on_text)
-        except UnicodeEncodeError:
-            await self._stream(storable(body), accumulator, on_text)
+            await self._stream(_encoded(request), accumulator, on_text)
         except Refusal as refusal:
-            if stream_options and refusal.status in (400, 422) and "stream_options" in str(refusal.body):
-                self._stream_options = openai.omit
+            if asks_usage and refusal.status in (400, 422) and "stream_options" in str(refusal.body):
+                self._asks_usage = False
                 return await self.ask(body, on_text)
             raise explain(refusal, self._key) from None
         return accumulator.reply()
@@ -68,22 +73,19 @@ class Endpoint:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _stream(
-        self, body: dict[str, Any], accumulator: Accumulator, on_text: Callable[[str], None]
-    ) -> None:
+    async def _stream(self, request: bytes, accumulator: Accumulator, on_text: Callable[[str], None]) -> None:
         try:
-            async with (
-                asyncio.timeout(self._idle) as silence,
-                self._create(
-                    model=self._name,
-                    messages=[],
+            async with asyncio.timeout(self._idle) as silence:
+                # `chat.completions.create` would walk every message in Python, at every step.
+                response = await self._client.post(
+                    "/chat/completions",
+                    content=request,
+                    cast_to=httpx2.Response,
+                    options=self._options,
                     stream=True,
-                    stream_options=self._stream_options,
-                    extra_body=body,  # as arguments, every message would be walked on every call
-                    extra_headers=None if self._key else {"Authorization": openai.omit},
-                ) as response,
-            ):
-                await self._read(response.http_response, silence, accumulator, on_text)
+                )
+                async with aclosing(response):
+                    await self._read(response, silence, accumulator, on_text)
         except (TimeoutError, openai.APIConnectionError, httpx2.RequestError, OSError) as error:
             if accumulator.finish_reason:
                 return  # the reply is whole, and at most its usage is lost
@@ -126,6 +128,13 @@ class Endpoint:
     def _shown(self, error: BaseException) -> str:
         text = str(error) or type(error).__name__
         return one_line(text.replace(self._key, "[key]") if self._key else text)
+
+
+def _encoded(request: dict[str, Any]) -> bytes:
+    try:
+        return to_json(request, inf_nan_mode="null")
+    except PydanticSerializationError:  # a lone surrogate, or deep nesting
+        return json.dumps(storable(request)).encode()
 
 
 def _url(text: str) -> httpx2.URL:

@@ -1,5 +1,6 @@
 """Starting and stopping."""
 
+import gc
 import os
 import signal
 import socket
@@ -199,6 +200,8 @@ def _await_shutdown(arrived: threading.Event, settings: Settings) -> None:
         log.error("shutting down took too long")
         os._exit(1)
 
+    gc.collect()
+    gc.freeze()  # walking all that was imported would stall every thread at each full collection
     _wait(arrived)
     log.info("draining")
     limit = threading.Timer(settings.operations.drain_seconds + CLOSING_SECONDS, give_up)

@@ -53,11 +53,16 @@ class Lease:
         self._last_interrupt = 0
         self._signalling = threading.Lock()
 
-    def load(self) -> None:
-        self.state = SessionState(self.session_id)
+    def load(self, known: SessionState | None = None) -> None:
+        """`known` is an earlier fold of this session. It is built on if the log still passes through it."""
         held = select(sessions).where(sessions.c.id == self.session_id, sessions.c.lease_epoch == self.epoch)
         with self._database.read() as connection:
-            entries = read_entries(connection, self.session_id, 0)
+            entries = read_entries(connection, self.session_id, known.seq - 1) if known else []
+            if known and entries and entries.pop(0).hash == known.head:
+                self.state = known
+            else:
+                self.state = SessionState(self.session_id)
+                entries = read_entries(connection, self.session_id, 0)
             if (row := connection.execute(held).first()) is None:
                 raise LeaseLost
         for entry in entries:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, Update, select, tuple_, update
+from sqlalchemy import ColumnElement, Update, bindparam, select, tuple_, update
 
 from controller.accounts import SYSTEM
 from controller.bus import Jobs, Lane, Live
@@ -15,6 +15,13 @@ from controller.sessions.scrubbing import SecretsOf
 from controller.sessions.tables import inbox, sessions
 
 WAKE_UP_LOST_AFTER = 2 * SECOND
+
+_interrupts = (
+    select(sessions.c.id, inbox.c.id)
+    .outerjoin(inbox, (inbox.c.session_id == sessions.c.id) & (inbox.c.type == "interrupted"))
+    .where(sessions.c.id.in_(bindparam("held", expanding=True)))
+    .order_by(inbox.c.id)
+)
 
 
 class Leases:
@@ -70,10 +77,8 @@ class Leases:
     def pass_on_interrupts(self) -> None:
         if not (held := self._held.copy()):
             return
-        interrupts = (inbox.c.session_id == sessions.c.id) & (inbox.c.type == "interrupted")
-        query = select(sessions.c.id, inbox.c.id).outerjoin(inbox, interrupts).order_by(inbox.c.id)
         with self._database.read() as connection:
-            rows = connection.execute(query.where(sessions.c.id.in_([lease.session_id for lease in held])))
+            rows = connection.execute(_interrupts, {"held": [lease.session_id for lease in held]})
             found = {session_id: mail_id for session_id, mail_id in rows}  # noqa: C416
         for lease in held:
             if lease.session_id not in found:  # deleted

@@ -22,6 +22,7 @@ from controller.learning.tools import REVIEW_TOOLS
 from controller.metrics import Metrics
 from controller.notifications import Announcer, Courier
 from controller.service import Service
+from controller.sessions.folds import Folds
 from controller.sessions.lease import Lease, LeaseLost
 from controller.sessions.leases import Leases
 from controller.trials import Conductor, Runner
@@ -52,6 +53,7 @@ class Worker:
             settings.worker.lease_seconds,
             secrets_of,
         )
+        self._folds = Folds()
         self._draining = threading.Event()
         self._stopping = threading.Event()
         self._queue = QueueWorker(service.jobs, self.advance, settings.worker.threads, self._draining)
@@ -97,6 +99,7 @@ class Worker:
         self._every(1, self._resources.schedules.start_due)
         self._every(0.25, self._trials.tend)
         self._every(2, self._resources.search.catch_up)
+        self._every(60, self._folds.trim)
         self._every(30, self._workspaces.remove_abandoned)
         self._asking.append(self._every(1, self._drafter.tend))
         self._every(1, self._announcer.tend)
@@ -163,7 +166,7 @@ class Worker:
 
     def _run(self, lease: Lease) -> None:
         try:
-            lease.load()
+            lease.load(self._folds.take(lease.session_id))
         except (Unverified, ValueError, LookupError) as error:
             log.error("session withheld", session=lease.session_id, cause=str(error))
             return lease.abandon(str(error) if isinstance(error, Unverified) else "Its log cannot be read.")
@@ -179,6 +182,7 @@ class Worker:
             lease.load()
             loop.abort("failed", INTERNAL_ERROR)
             unfinished = False
+        self._folds.keep(lease.state)
         return self._leases.release(lease, unfinished=unfinished)
 
     def _take_steps(self, lease: Lease, loop: Loop) -> bool:
