@@ -8,7 +8,7 @@ from typing import Any
 import structlog
 from redis import RedisError
 from rq import Queue, SimpleWorker
-from rq.exceptions import DequeueTimeout
+from rq.exceptions import DequeueTimeout, InvalidJobOperation
 from rq.job import Job
 from rq.serializers import JSONSerializer
 from rq.timeouts import TimerDeathPenalty
@@ -82,6 +82,12 @@ class QueueWorker(SimpleWorker):
             queue.push_job_id(job.id, at_front=True)
         else:
             self._in_thread(self._perform, job, queue)
+
+    def handle_job_success(self, job: Job, *arguments: Any, **named: Any) -> None:
+        try:
+            super().handle_job_success(job, *arguments, **named)
+        except InvalidJobOperation:  # Redis lost the job while it ran, which RQ would report as its failure
+            self.connection.delete(job.key)
 
     def _perform(self, job: Job, queue: Queue) -> None:
         execution = None
