@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 from controller.library.catalog import Catalog, Skill, team_slot
-from controller.library.relevance import WordIndex, best_first, scores
+from controller.library.relevance import Matches, WordIndex
 
 
 class Listing:
@@ -27,13 +27,13 @@ class Listing:
 
     def matching(self, request: str) -> tuple[int, Iterator[Skill]]:
         """How many share a word with the request, and those, best first."""
-        scored = scores(request, self._team, self._own)
-        return len(scored), self._described(best_first(scored))
+        matches = Matches(request, self._team, self._own)
+        return len(matches.names), self._described(matches)
 
     def by_relevance(self, request: str) -> Iterator[Skill]:
         """Those that match, then the rest by name."""
-        scored = scores(request, self._team, self._own)
-        return self._described(chain(best_first(scored), (n for n in self._names() if n not in scored)))
+        matches = Matches(request, self._team, self._own)
+        return self._described(chain(matches, (name for name in self._names() if name not in matches.names)))
 
     def _names(self) -> Iterable[str]:
         return heapq.merge(self._own.names, (name for name in self._team.names if name not in self._skills))

@@ -1,15 +1,15 @@
 """Which skills suit a request, judged by the words of their names and descriptions. It does no I/O."""
 
-import heapq
 import math
 import re
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 STEM = 5
 MAX_REQUEST_CHARS = 4000
+RANKED_FIRST = 500
 # Scripts that are written without spaces are matched by pairs of characters.
 UNSPACED = re.compile(r"(?=([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]{2}))")
 
@@ -50,28 +50,40 @@ class WordIndex:
         return found
 
 
-def scores(request: str, team: WordIndex, own: WordIndex) -> dict[str, float]:
-    """By name, for the skills that match. Rare words count for more, and one's own hide the team's."""
-    total = len(team.names) + sum(name not in team for name in own.names)
-    found: dict[str, float] = defaultdict(float)
-    for stem in sorted(_stems(request[:MAX_REQUEST_CHARS])):
-        theirs, mine = team.weights(stem, without=own.names), own.weights(stem)
-        rarity = math.log(1 + total / (len(theirs) + len(mine) or 1))
-        for weights in (theirs, mine):
-            for name, weight in weights.items():
-                found[name] += weight * rarity
-    return found
+class Matches:
+    """The names of the skills that share a word with a request, best first. One's own hide the team's.
 
+    Those that share its rarest words are ranked before the rest, so that few callers pay for the rest.
+    """
 
-def best_first(scored: dict[str, float], at_first: int = 256) -> Iterator[str]:
-    """Equals go by name. Most callers want only the first few, so the rest are sorted on demand."""
-    least = min(heapq.nlargest(at_first, scored.values()), default=0)
-    yield from _in_order({name: score for name, score in scored.items() if score >= least})
-    yield from _in_order({name: score for name, score in scored.items() if score < least})
+    def __init__(self, request: str, team: WordIndex, own: WordIndex) -> None:
+        total = len(team.names) + sum(name not in team for name in own.names)
+        self._words: list[tuple[float, dict[str, int]]] = []
+        for stem in sorted(_stems(request[:MAX_REQUEST_CHARS])):
+            theirs, mine = team.weights(stem, without=own.names), own.weights(stem)
+            if weights := (theirs | mine if mine else theirs):
+                self._words.append((math.log(1 + total / len(weights)), weights))
+        self._words.sort(key=lambda word: -word[0])
 
+    @cached_property
+    def names(self) -> set[str]:
+        return {name for _, weights in self._words for name in weights}
 
-def _in_order(scored: dict[str, float]) -> list[str]:
-    return sorted(sorted(scored), key=scored.__getitem__, reverse=True)
+    def __iter__(self) -> Iterator[str]:
+        likely: set[str] = set()
+        for _, weights in self._words:
+            if len(likely) < RANKED_FIRST:
+                likely.update(weights)
+        yield from self._ranked(likely)
+        yield from self._ranked(self.names - likely)
+
+    def _ranked(self, names: set[str]) -> list[str]:
+        """Rare words count for more, and equals go by name."""
+        scores = dict.fromkeys(names, 0.0)
+        for rarity, weights in self._words:
+            for name in weights.keys() & scores.keys():
+                scores[name] += weights[name] * rarity
+        return sorted(sorted(names), key=scores.__getitem__, reverse=True)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from controller.library.catalog import team_slot
 from controller.library.gate import Author
 from controller.library.listing import Listing
 from controller.library.records import Revoke
-from controller.library.relevance import best_first
+from controller.library.relevance import RANKED_FIRST, Matches, WordIndex
 from controller.library.revision import File
 from controller.library.storage import erase_revision, get_revision, put_revision
 from tests.support.team import create_skill, skill_text
@@ -124,6 +124,23 @@ def test_a_damaged_skill_is_left_out_until_it_is_mended(shelves):
     assert shelves.find("staging") == ["deploy"]
 
 
-@pytest.mark.parametrize("at_first", [1, 2, 3, 9])
-def test_the_order_is_the_same_however_much_is_sorted_at_first(at_first):
-    assert "".join(best_first({"d": 1, "c": 2, "a": 1, "b": 2, "e": 3}, at_first)) == "ebcad"
+def indexed(**descriptions):
+    index = WordIndex()
+    for name, description in descriptions.items():
+        index.put(name, description)
+    return index
+
+
+def test_rare_words_and_names_count_for_more_and_equals_go_by_name():
+    team = indexed(d="logs", c="logs", b="tokens", a="other", logs="other", e="logs tokens")
+    assert list(Matches("logs tokens", team, indexed())) == ["e", "logs", "b", "c", "d"]
+
+
+def test_in_a_large_library_every_match_comes_once_and_the_rarer_words_first():
+    rare, common = ([f"{x}{n:04}" for n in range(RANKED_FIRST * times)] for x, times in (("b", 1), ("a", 2)))
+    team = indexed(
+        **dict.fromkeys(rare, "tokens") | dict.fromkeys(common, "logs"), z="tokens logs", y="other"
+    )
+    matches = Matches("logs tokens", team, indexed())
+    assert list(matches) == ["z", *rare, *common]
+    assert matches.names == {"z", *rare, *common}
