@@ -4,6 +4,7 @@ import pytest
 
 from controller.errors import OperatorError
 from controller.sandboxes.canary import NETWORK_GAP, Canary, Leak
+from tests.fleet.driving import attached, boots
 
 
 def canary_with(*outcomes, accepted=False):
@@ -51,3 +52,17 @@ def test_an_accepted_risk_is_a_gap_whatever_the_trials_say():
         canary.try_now()
     canary.require_proof()
     canary.refuse_if_leaking()
+
+
+def test_a_warm_sandbox_is_not_handed_out_without_a_proof(serve):
+    team = serve(sandbox__warm_pool=1)
+    team.service.fleet.tend()
+    (warm,) = boots(team)
+    canary = team.service.fleet.backend.canary = canary_with(OperatorError("No room."), None)[0]
+    before, after = team.admin.session(), team.admin.session()
+    with pytest.raises(OperatorError):
+        canary.require_proof()
+    before.exec("true")
+    canary.try_now()
+    after.exec("true")
+    assert (attached(before) == [warm], attached(after) == [warm]) == (False, True)

@@ -27,6 +27,9 @@ def pytest_collection_modifyitems(config, items):
     def needs_cluster(item):
         return item.get_closest_marker("cluster") or item.get_closest_marker("cluster_alone")
 
+    for item in filter(needs_cluster, items):
+        if not item.get_closest_marker("timeout"):  # the first also starts the cluster and loads the image
+            item.add_marker(pytest.mark.timeout(600))
     if not SCRIPT:
         config.hook.pytest_deselected(items=[item for item in items if needs_cluster(item)])
         items[:] = [item for item in items if not needs_cluster(item)]
