@@ -5,11 +5,9 @@ key, which no other sandbox knows, and only then is sent the secret. Commands ca
 does not let them in.
 """
 
-import ctypes
 import hmac
 import select
 import socket
-import struct
 import time
 from collections import deque
 from collections.abc import Callable
@@ -21,9 +19,6 @@ from sandbox_image.executor.protocol import PORT, SECRET_SIZE
 
 MAX_STRANGERS = 64
 GREETING_SECONDS = 10
-SO_ATTACH_FILTER, SO_DETACH_FILTER = 26, 27
-# Classic BPF: load the packet's hardware type; drop it if that is loopback; otherwise keep it whole.
-NOT_FROM_INSIDE = ((0x20, 0, 0, 0xFFFFF01C), (0x15, 0, 1, 772), (0x06, 0, 0, 0), (0x06, 0, 0, 0xFFFFFFFF))
 
 
 class Door:
@@ -43,7 +38,7 @@ class Door:
             except OSError:
                 await pause(timeout=0.01)
                 continue
-            # For a runtime that has no socket filters.
+            # A command's connection gets no answer.
             if address == peer.getsockname()[0] or address.removeprefix("::ffff:").startswith("127."):
                 peer.close()
                 continue
@@ -84,17 +79,10 @@ def _listen() -> socket.socket:
     family = socket.AF_INET6 if both else socket.AF_INET
     listener = socket.create_server(("", PORT), family=family, dualstack_ipv6=both, backlog=1024)
     listener.setblocking(False)
-    # The kernel then drops what commands send, before it takes a place in the queue.
-    program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in NOT_FROM_INSIDE))
-    with suppress(OSError):
-        described = struct.pack("HP", len(NOT_FROM_INSIDE), ctypes.addressof(program))
-        listener.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, described)
     return listener
 
 
 def _tune(peer: socket.socket) -> None:
-    with suppress(OSError):
-        peer.setsockopt(socket.SOL_SOCKET, SO_DETACH_FILTER, 0)
     peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A controller whose node is lost never hangs up.
     peer.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
