@@ -48,7 +48,9 @@ class Release:
             "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         }
         until(lambda: self.get("serviceaccounts"), "the namespace can hold pods")
-        self.kubectl("run", "model", "--image=-", "--port=8000", f"--overrides={json.dumps({'spec': spec})}")
+        metadata = {"name": "model", "labels": {"app": "model"}}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}
+        self.kubectl("create", "-f-", input=json.dumps(pod))
         self.kubectl("expose", "pod", "model", "--port=8000")
         return self
 
