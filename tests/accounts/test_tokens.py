@@ -98,6 +98,21 @@ def test_guessing_is_limited_by_address_and_locks_no_valid_token_out(team, ana):
     assert team.person("stale").get("/me", headers={"X-Forwarded-For": "192.0.2.7"}).status_code == 401
 
 
+def test_a_short_admin_token_cannot_be_found_by_guessing_on(team, visit):
+    def status(token, address):
+        return team.person(token).get("/me", headers={"X-Forwarded-For": address}).status_code
+
+    known, unknown = "192.0.2.1", "192.0.2.2"
+    assert status(team.admin.token, known) == 200
+    for address in (known, unknown):
+        assert [status(f"guess-{n}", address) for n in range(11)] == [401] * 10 + [429]
+    assert (status(team.admin.token, known), status(team.admin.token, unknown)) == (200, 429)
+    web = visit(team.admin)
+    web.get("/signin")
+    padded = {"csrf": web.cookies["hermetic_signin"], "token": team.admin.token + " " * 40}
+    assert web.post("/signin", data=padded, headers={"X-Forwarded-For": unknown}).status_code == 429
+
+
 def test_the_count_is_bounded_passes_and_takes_an_ipv6_network_as_one(monkeypatch):
     counts = throttle.Throttle()
 
