@@ -10,7 +10,7 @@ from controller.database import Database
 from controller.errors import Unverified
 from controller.ids import new_id
 from controller.library.ledger import Ledger
-from controller.notifications.stories import Story, of_ledger, of_session
+from controller.notifications.stories import Story, link_to, of_ledger, of_session
 from controller.notifications.tables import cursor, deliveries, notifications
 from controller.notifications.webhooks import message
 from controller.sessions.news import news
@@ -21,6 +21,7 @@ BATCH = 200
 LOCK = "notifications"
 
 _news = select(news, sessions.c.user_id, users.c.name).select_from(news.join(sessions).join(users))
+_mark_read = update(notifications).values(read=True)
 
 
 class Announcer:
@@ -28,6 +29,7 @@ class Announcer:
         self._database = database
         self._ledger = ledger
         self._settings = settings
+        self._settled = 0
 
     def tend(self) -> None:
         self._from_sessions()
@@ -56,15 +58,33 @@ class Announcer:
         with self._ledger.reading() as (holdings, connection):
             first = connection.execute(select(cursor.c.position)).scalar_one()
             found = dict(of_ledger(holdings, connection, first))
-        if not found:
-            return
+            settled = [
+                p for p in holdings.proposals.values() if p.outcome or holdings.state_of(p) != "pending"
+            ]
+        if found:
+            self._advance(first, found)
+        if found or len(settled) != self._settled:
+            self._retire({link_to(proposal) for proposal in settled})
+
+    def _advance(self, first: int, found: dict[int, Story | None]) -> None:
         advance = update(cursor).where(cursor.c.position == first).values(position=max(found) + 1)
         with self._database.write(lock=LOCK) as connection:
             if connection.execute(advance).rowcount:  # or another worker was first
                 for story in filter(None, map(found.get, sorted(found))):
                     self._tell(connection, story)
 
+    def _retire(self, settled: set[str]) -> None:
+        """A proposal that no longer waits is no longer news."""
+        unread = notifications.c.kind == "proposal_waiting", ~notifications.c.read
+        with self._database.write(lock=LOCK) as connection:
+            links = settled.intersection(connection.scalars(select(notifications.c.link).where(*unread)))
+            connection.execute(_mark_read.where(*unread, notifications.c.link.in_(links)))
+        self._settled = len(settled)
+
     def _tell(self, connection: Connection, story: Story) -> None:
+        if story.kind == "approval_needed":  # the one before it has been answered
+            same = notifications.c.session_id == story.session_id, notifications.c.kind == story.kind
+            connection.execute(_mark_read.where(*same, ~notifications.c.read))
         shared = {"kind": story.kind, "session_id": story.session_id, "created_at": story.at, "read": False}
         for user_id, (text, link) in story.readers.items():
             connection.execute(

@@ -12,6 +12,11 @@ from controller.settings.notifications import Kind
 
 MAX_DIGITS = 18
 
+_joined = notifications.outerjoin(sessions)
+# A request for approval stops being news when it is answered, wherever that is done.
+_read = notifications.c.read | ((notifications.c.kind == "approval_needed") & (sessions.c.state != "waiting"))
+_shown = select(*(c for c in notifications.c if c.name != "read"), _read.label("read"), sessions.c.title)
+
 
 class Notification(BaseModel):
     id: int
@@ -33,11 +38,9 @@ class Feed:
 
     def page(self, paging: Paging, *, unread: bool = False) -> Page[Notification]:
         """Newest first."""
-        query = (
-            select(notifications, sessions.c.title).outerjoin_from(notifications, sessions).where(self._own)
-        )
+        query = _shown.select_from(_joined).where(self._own)
         if unread:
-            query = query.where(~notifications.c.read)
+            query = query.where(~_read)
         if paging.cursor:
             if not _is_id(paging.cursor):
                 raise Invalid("The cursor must be the id of a notification.")
@@ -49,7 +52,7 @@ class Feed:
     def unread(self) -> int:
         with self._database.read() as connection:
             return connection.execute(
-                select(func.count()).where(self._own, ~notifications.c.read)
+                select(func.count()).select_from(_joined).where(self._own, ~_read)
             ).scalar_one()
 
     def mark(self, notification_id: str) -> str:

@@ -59,8 +59,12 @@ def of_ledger(holdings: Holdings, connection: Connection, first: int) -> Iterato
         yield index, _of_recall(holdings, connection, record)
 
 
+def link_to(proposal: Proposal) -> str:
+    return f"/proposals/{proposal.id}"
+
+
 def _of_proposal(connection: Connection, proposal: Proposal) -> Story:
-    shared, link = proposal.shared, f"/proposals/{proposal.id}"
+    shared, link = proposal.shared, link_to(proposal)
     author, reviewers = _name(connection, shared.actor), _who_may(connection, "review proposals")
     text = f"{author} proposed {_thing(shared.slot)} for review."
     # Until it is promoted, only reviewers may know its name.

@@ -202,3 +202,26 @@ def test_reading_in_the_console_the_api_and_the_terminal(team, browse, hermetic)
     expect(page.get_by_role("heading", name="Read", exact=True)).to_be_visible()
     ben.ok("DELETE", oldest["link"])
     assert "approval_needed" not in kinds(ben)
+
+
+def test_what_no_longer_waits_is_no_longer_unread(any_team, visit):
+    team, ana = any_team, any_team.user("ana")
+
+    def unread(person):
+        return [item["link"] for item in person.items("/notifications", unread=True)]
+
+    chat = ana.session()
+    chat.start(create_skill("one"), create_skill("two"), sh(f"{RISKY}-1"), sh(f"{RISKY}-2"))
+    for count in (1, 2):
+        told(ana, count)
+        assert eventually(lambda: unread(ana)) == [chat.path]
+        ana.ok("POST", f"{chat.path}/approvals/{chat.get()['approval']['call']}", approve=False)
+        chat.settle()
+    assert unread(ana) == []
+    assert 'title="Unread"' not in visit(ana).read("/")
+
+    one, two = ana.share("one"), ana.share("two")
+    told(team.admin, 2)
+    team.admin.approve(one)
+    eventually(lambda: unread(team.admin) == [f"/proposals/{two['id']}"])
+    assert '<a href="/proposals">Take a look</a>' in visit(team.admin).read("/notifications")
