@@ -2,12 +2,14 @@ import io
 import re
 import subprocess
 import sys
+import threading
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rich.console import Console
 
+from controller.cli.chat.activity import NO_WRAP, UP
 from controller.cli.chat.editor import HISTORY_ENTRIES, PrivateHistory
 from controller.cli.chat.markdown import render, split_settled
 from controller.demo.scripted import Answer, call, fail, say
@@ -143,6 +145,43 @@ def test_a_capable_terminal_pastes_completes_approves_and_interrupts(hermetic, t
     assert "\x1b[1mBold" in terminal.screen
     assert "\x1b]" not in terminal.screen
     assert "fourth" in (hermetic.home / "chat-history").read_text()
+
+
+def test_the_moving_lines_follow_a_resize_and_leave_the_cursor_on_their_first(hermetic, ana):
+    terminal = hermetic.terminal(ana, "chat", **CAPABLE, COLUMNS="", LINES="", PYTHONUTF8="1")
+    terminal.resize(30, 100)
+    terminal.expect("\x1b[?2004h")
+    terminal.type("!printf '%090d\\n' 1 2 3 4 5 6 7 8; sleep 600\r")
+    terminal.expect(f"{8:090}")
+    terminal.resize(10, 40)
+    terminal.expect("0…")
+    for _ in range(3):  # so that a whole frame follows the one in which it changed
+        terminal.expect(NO_WRAP)
+    frame = r"\x1b\[\?7l(\x1b\[2K.*?)\x1b\[\?7h\r((?:\x1b\[A)*)\x1b\[\?25l"
+    frames = re.findall(frame, terminal.screen, re.DOTALL)
+    assert all(rows.count("\n") == back.count(UP) for rows, back in frames)
+    last = re.sub(r"\x1b\[[\d;]*\w", "", frames[-1][0]).split("\n")
+    assert (len(last), max(map(len, last))) == (5, 40)
+
+
+def test_a_reviews_news_comes_while_the_prompt_waits(hermetic, team, ana):
+    terminal = hermetic.terminal(ana, "chat", **CAPABLE)
+    terminal.expect("\x1b[?2004h")
+    terminal.type(f"{team.plans.add(sh('true'))}\r/learn\r")
+    terminal.expect("The review found nothing to keep.")
+    opened = threading.Event()
+    team.plans.review = [lambda _: opened.wait(60) and create_skill("build")]
+    terminal.type(f"{team.plans.add(sh('true'))}\r/learn\rhalf-typed")
+    terminal.expect("Reviewing this session")
+    terminal.expect("half-typed")
+    opened.set()
+    terminal.expect("Saved the skill build")
+    terminal.expect("half-typed")
+
+
+def test_a_message_may_start_with_a_path(hermetic, team, ana):
+    assert hermetic.ok(ana, "chat", typed="/etc/hosts is odd") == "Done.\n"
+    assert team.model.requests[0].prompt == "/etc/hosts is odd"
 
 
 def test_continuing_recalls_the_conversation_and_attaches_to_its_turn(hermetic, ana):

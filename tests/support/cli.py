@@ -5,6 +5,7 @@ import pty
 import select
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -35,6 +36,9 @@ class Terminal:
 
     def type(self, keys):
         os.write(self._master, keys.encode())
+
+    def resize(self, rows, columns):
+        termios.tcsetwinsize(self._master, (rows, columns))
 
     def press_ctrl_c(self):
         time.sleep(0.1)  # Python misses a signal that lands just before it blocks to read

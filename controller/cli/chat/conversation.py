@@ -35,7 +35,8 @@ class Chat:
         with suppress(EOFError):
             while True:
                 with self._forgiving():
-                    line = self._front.read(commands.status)
+                    with self._front.meanwhile(self._tell_news):
+                        line = self._front.read(commands.status)
                     self._tell_news()
                     self._take(line)
                     self._tell_news()
@@ -74,7 +75,7 @@ class Chat:
                 raise Invalid(f"{name} takes nothing after it.")
             command.run(self._commands, *["".join(rest)] * bool(command.takes))
         else:
-            if line.startswith("/"):
+            if line.startswith("/") and "/" not in name[1:]:  # or it is a path
                 self._require_skill(name)
             self._see_out(Turn(self._client, self._commands.session_id, line.strip()))
 
@@ -91,8 +92,10 @@ class Chat:
         if ended["outcome"] != "finished":
             raise HermeticError(why_unfinished(ended))
 
-    def _tell_news(self) -> None:
+    def _tell_news(self) -> bool:
+        """Returns whether more is to come."""
         status = self._commands.status
         with suppress(HermeticError):  # /quit and /help must work while the service is away
             for event in self._commands.reviews.tell_news(status.session):
                 status.see(event)
+        return self._commands.reviews.are_running

@@ -1,6 +1,7 @@
 """The chat's plain face, for pipes and dumb terminals."""
 
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
 from controller.cli.chat.status import Status
@@ -22,6 +23,10 @@ class Lines:
             note()
             raise EOFError
         return line.removesuffix("\n")
+
+    def meanwhile(self, tell: Callable[[], bool]) -> AbstractContextManager[None]:
+        """Around `read`. A face that can print above its prompt repeats `tell` until that returns false."""
+        return nullcontext()
 
     def view(self, turn: Turn) -> TurnView:
         return TurnView(turn)

@@ -20,6 +20,11 @@ class Reviews:
         self._running: dict[str, str] = {}
         """Each with its session."""
         self._taught: list[str] = []
+        self._asked_for: set[str] = set()
+
+    @property
+    def are_running(self) -> bool:
+        return bool(self._running)
 
     def request(self, session_id: str) -> None:
         self._client.post(route("sessions", session_id, "learn"))
@@ -56,12 +61,15 @@ class Reviews:
         for event in events:
             self._seen[session_id] = event["seq"]
             if event["type"] == "review_started":
-                self._running.pop(REQUESTED, None)
+                if self._running.pop(REQUESTED, None):
+                    self._asked_for.add(event["review"])
                 self._running[event["review"]] = session_id
             elif event["type"] == "review_finished":
                 self._running.pop(event["review"], None)
                 if news := describe_review(event):
                     note(news, "green" if event["learned"] else "yellow")
+                elif event["review"] in self._asked_for:
+                    note("The review found nothing to keep.")
                 if event["learned"]:
                     self._taught.append(event["review"])
                     note("/undo takes that back.")

@@ -1,9 +1,10 @@
 """The chat's face on a capable terminal."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from prompt_toolkit.patch_stdout import patch_stdout
 from rich.console import Console
 
 from controller.cli.chat.activity import Activity
@@ -14,6 +15,8 @@ from controller.cli.chat.status import Status
 from controller.cli.turn_view import TurnView
 from controller.client import Client, Turn, route
 from controller.errors import HermeticError
+
+NEWS_SECONDS = 1
 
 
 class Terminal(Lines):
@@ -26,6 +29,22 @@ class Terminal(Lines):
         described = status.describe(self._client)
         self._console.line()
         return self._editor.read(described, yolo=status.session["yolo"])
+
+    @contextmanager
+    def meanwhile(self, tell: Callable[[], bool]) -> Iterator[None]:
+        done = threading.Event()
+
+        def poll() -> None:
+            while not done.wait(NEWS_SECONDS) and tell():
+                pass
+
+        with patch_stdout(raw=True):
+            (thread := threading.Thread(target=poll, daemon=True)).start()
+            try:
+                yield
+            finally:
+                done.set()
+                thread.join()
 
     def view(self, turn: Turn) -> TurnView:
         return LiveView(turn, self._console)
