@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from typing import Literal
 
 from controller.text import COLOURS
 
@@ -11,6 +13,9 @@ ACTIVE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 BLANK = re.compile(
     r"[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+HUNK = re.compile(r"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+
+DiffLine = Literal["file", "hunk", "added", "removed", ""]
 
 
 def plain(text: str) -> str:
@@ -40,6 +45,21 @@ def describe_call(name: str, arguments: str, limit: int = 200) -> str:
         return one_line(f"$ {' ⏎ '.join(lines)}", limit)
     subjects = (str(given[key]) for key in ("action", "name", "path", "query") if given.get(key))
     return one_line(" ".join([">", name, *subjects]), limit)
+
+
+def diff_lines(diff: str) -> Iterator[tuple[DiffLine, str]]:
+    """It counts each hunk's lines, or an added `++ b/other` would pass for the start of another file."""
+    old = new = 0
+    for line in diff.removesuffix("\n").split("\n"):
+        if old > 0 or new > 0:
+            sign = line[:1]
+            old, new = old - (sign in " -"), new - (sign in " +")
+            yield "added" if sign == "+" else "removed" if sign == "-" else "", line
+        elif hunk := HUNK.match(line):
+            old, new = (int(count) for count in hunk.groups("1"))
+            yield "hunk", line
+        else:
+            yield "file" if line.startswith(("--- ", "+++ ")) else "", line
 
 
 def _spelled(character: str) -> str:

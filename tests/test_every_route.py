@@ -2,6 +2,7 @@
 
 import hmac
 import re
+from urllib.parse import quote
 
 import httpx2
 import pytest
@@ -65,11 +66,11 @@ def walk(team, ana):
             for path in ("/sessions", "/skills", "/memory", "/schedules", "/proposals", "/secrets")
         ]
 
-    def requests(token, wanted=lambda path: True):
+    def requests(token, wanted=lambda path: True, forged=False):
         before = state()
         with httpx2.Client(base_url=team.url, trust_env=False, timeout=60) as client:
             for method, route in all_routes():
-                if not wanted(route.path):
+                if not wanted(route.path) or (forged and (method == "GET" or route.include_in_schema)):
                     continue
                 path = re.sub(r"{(\w+)(:path)?}", lambda found: names.get(found[1], "own"), route.path)
                 if route.include_in_schema:
@@ -88,10 +89,14 @@ def walk(team, ana):
                         },
                         "headers": cookie,
                     }
+                    if forged:
+                        given["data"]["csrf"] = "0" * 64
                 if method == "GET":
                     given = {"headers": given["headers"], "params": {"q": PRIVATE[:11]}}
                 response = client.request(method, path, **given)
                 assert PRIVATE not in response.text, (method, path)
+                if not route.include_in_schema:
+                    assert "default-src 'none'" in response.headers["content-security-policy"], path
                 yield f"{method} {route.path}", response
         assert state() == before
 
@@ -133,3 +138,35 @@ def test_another_member_finds_nothing_of_anas_and_nothing_of_the_admins(team, wa
 def test_an_admin_finds_nothing_in_anas_sessions(team, walk):
     answers = walk(team.admin.token, lambda path: re.match(r"(/api/v1)?/sessions/{", path))
     assert [(name, r.status_code) for name, r in answers if r.status_code != 404] == []
+
+
+def test_every_form_needs_its_token(team, ana, walk):
+    for person in (ana, team.admin):
+        answers = list(walk(person.token, forged=True))
+        assert len(answers) > 30
+        assert [name for name, r in answers if "did not come from this console" not in r.text] == []
+
+
+@pytest.mark.parametrize("odd", ["\x00", "-" + "9" * 30, "é" * 5000], ids=["nul", "number", "long"])
+def test_no_odd_value_in_a_form_or_an_address_causes_an_internal_error(any_team, visit, odd):
+    """Schemathesis covers the API, but knows nothing of the console."""
+    admin, web = any_team.admin, visit(any_team.admin)
+    any_team.user("own")
+    proposal = any_team.promote(admin, "own")
+    known = {"session_id": admin.items("/sessions")[0]["id"], "proposal_id": proposal["id"]}
+    known |= VALUES | {"kind": "skill", "digest": proposal["digest"], "schedule": "every 1d", "cursor": ""}
+    csrf, broken = web.csrf, []
+    for method, route in all_routes():
+        if route.include_in_schema or route.path.endswith(("/stream", "/signout", "/{session_id}/delete")):
+            continue
+        given = [*route.dependant.query_params, *route.dependant.body_params]
+        needed = [field.alias for field in given if field.field_info.is_required()]
+        in_path = re.findall(r"{(\w+)", route.path)
+        usual = {name: known.get(name, "own") for name in (*needed, *in_path, "reason", "name")}
+        for name in {*in_path, *(field.alias for field in given), "cursor"}:
+            values = usual | {name: odd}
+            path = route.path.replace(":path", "").format_map({k: quote(v) for k, v in values.items()})
+            data = None if method == "GET" else values | {"csrf": csrf}
+            if web.request(method, path, params=values, data=data).status_code == 500:
+                broken.append((method, route.path, name))
+    assert broken == []

@@ -3,6 +3,7 @@
 import re
 
 from controller.bus import Notice
+from controller.display import revealed
 from controller.sessions import events as e
 from controller.sessions.chain import Entry
 from controller.sessions.chats import Turn
@@ -73,7 +74,8 @@ class Reply:
             case e.Notice() if self._begun:
                 self._add(f"({event.text})")
             case e.ApprovalRequested() if self._begun or event.call == self._turn.held_for:
-                command = _fenced(f"{shorten(event.command, MAX_COMMAND_CHARS)}\n\n# It {event.risk}.")
+                shown = shorten(revealed(event.command), MAX_COMMAND_CHARS)
+                command = _fenced(f"{shown}\n\n# It {event.risk}.")
                 self._add(HELD * (not self._begun), APPROVAL.format(command=command, link=self._link))
                 self.done, self.waiting_on = True, event.call
             case e.TurnEnded(outcome="failed") if self._begun:

@@ -10,12 +10,10 @@ from typing import Annotated, Any
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Header, Request, Response
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.routing import APIRoute
 from sqlalchemy.exc import OperationalError
 from sse_starlette import EventSourceResponse
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from controller.accounts import Actor
@@ -23,8 +21,8 @@ from controller.agent.resources import NO_MODEL
 from controller.api.chat_reply import Reply
 from controller.api.chat_request import ChatRequest, as_history
 from controller.api.events import follow
-from controller.api.parameters import Caller, TheService
-from controller.api.problems import explain
+from controller.api.parameters import Caller, TheService, site
+from controller.api.problems import REFUSALS, explain, headers_of
 from controller.api.sessions import invoked_skills
 from controller.clock import SECOND, now
 from controller.errors import HermeticError, NotFound, OperatorError
@@ -33,7 +31,6 @@ from controller.sessions.chats import Chat, Chats, Turn
 
 MODEL = {"id": "hermetic", "object": "model", "created": 0, "owned_by": "hermetic"}
 KEEP_ALIVE_SECONDS: float = 15
-REFUSALS = (HermeticError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
 
 
 class NoSuchModel(NotFound):
@@ -54,9 +51,7 @@ class OpenAIRoute(APIRoute):
             except REFUSALS as error:
                 status, body = _error(error)
                 headers = {"x-should-retry": json.dumps(isinstance(error, OperationalError))}
-                return JSONResponse(
-                    body, status, headers | ({"WWW-Authenticate": "Bearer"} if status == 401 else {})
-                )
+                return JSONResponse(body, status, headers | headers_of(error))
 
         return answered
 
@@ -96,8 +91,7 @@ async def complete_chat(
     skills = await run_sync(invoked_skills, service, actor, chat.said[-1][1])
     turn = await run_sync(chats.begin, chat, partial(as_history, chat.said[:-1]), skills)
 
-    site = (service.settings.public_url or str(request.base_url)).rstrip("/")
-    answer = Answer(service, actor, chats, turn, Reply(turn, f"{site}/sessions/{turn.session_id}"))
+    answer = Answer(service, actor, chats, turn, Reply(turn, f"{site(request)}/sessions/{turn.session_id}"))
     headers = {"Hermetic-Session": turn.session_id}
     if body.stream:
         chunks = answer.chunks(usage=bool(body.stream_options and body.stream_options.include_usage))

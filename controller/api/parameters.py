@@ -28,6 +28,11 @@ TheService = Annotated[Service, Depends(_service)]
 _Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
+def site(request: Request) -> str:
+    """Where people reach the service."""
+    return str(request.app.state.service.settings.public_url or request.base_url).rstrip("/")
+
+
 def attempt(request: Request, secret: str) -> AbstractContextManager[None]:
     """Around every check of a secret that a client sent. A failure counts against its address."""
     service: Service = request.app.state.service

@@ -24,6 +24,7 @@ STATUS: dict[type[Exception], int] = {
     errors.Conflict: 409,
     errors.TooMany: 429,
 }
+REFUSALS = (errors.HermeticError, RequestValidationError, HTTPException, ClientDisconnect, OperationalError)
 FILE_STATUS = {"ENOENT": 404, "EACCES": 403, "EROFS": 403, "EFBIG": 413, "ENOSPC": 507, "EDQUOT": 507}
 
 log = structlog.get_logger()
@@ -45,23 +46,21 @@ PROBLEM_RESPONSES: dict[int | str, dict[str, Any]] = {
 
 
 def answer_with_problems(app: FastAPI) -> None:
-    expected = (
-        errors.HermeticError,
-        RequestValidationError,
-        HTTPException,
-        ClientDisconnect,
-        OperationalError,
-    )
-    for kind in (*expected, Exception):
-        app.add_exception_handler(kind, _answer)
+    for kind in (*REFUSALS, Exception):
+        app.add_exception_handler(kind, answer)
 
 
-async def _answer(_: Request, error: Exception) -> JSONResponse:
+async def answer(_: Request, error: Exception) -> JSONResponse:
     status, detail = explain(error)
     detail = detail.encode(errors="replace").decode()
     body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail).model_dump()
-    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else getattr(error, "headers", None)
-    return JSONResponse(body, status, headers, media_type="application/problem+json")
+    return JSONResponse(body, status, headers_of(error), media_type="application/problem+json")
+
+
+def headers_of(error: Exception) -> dict[str, str]:
+    if isinstance(error, errors.Unauthenticated):
+        return {"WWW-Authenticate": "Bearer"}
+    return dict(getattr(error, "headers", None) or {})
 
 
 def explain(error: Exception) -> tuple[int, str]:

@@ -11,13 +11,13 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from controller.client import Json
-from controller.display import one_line, plain
+from controller.display import diff_lines, one_line, plain
 from controller.display import revealed as revealed
 from controller.errors import OperatorError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+DIFF_STYLES = {"file": "bold", "added": "green", "removed": "red", "hunk": "dim"}
 STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
 
@@ -41,8 +41,8 @@ def note(text: str = "", style: str | None = "dim", end: str = "\n") -> None:
 
 
 def say_diff(diff: str) -> None:
-    for line in diff.removesuffix("\n").split("\n"):
-        say(quoted(line), DIFF_STYLES.get(line[:1]))
+    for kind, line in diff_lines(diff):
+        say(quoted(line), DIFF_STYLES.get(kind))
 
 
 def describe_finding(finding: Json) -> str:

@@ -13,6 +13,7 @@ from sse_starlette import EventSourceResponse
 from controller.api import sessions as api
 from controller.api.events import follow
 from controller.api.workspace import Command
+from controller.console.forms import Flag, Text
 from controller.console.markup import markdown, render
 from controller.console.pages import Visit, Visitor, go, new_router
 from controller.console.transcript import Transcript
@@ -60,7 +61,7 @@ def stream(
 
 
 @router.post("/messages")
-def send(visit: Visitor, session_id: str, text: Annotated[str, Form()] = "") -> Response:
+def send(visit: Visitor, session_id: str, text: Text = "") -> Response:
     say(visit, session_id, text)
     return _back(session_id)
 
@@ -72,7 +73,7 @@ def interrupt(visit: Visitor, session_id: str) -> Response:
 
 
 @router.post("/yolo")
-def set_yolo(visit: Visitor, session_id: str, yolo: Annotated[bool, Form()] = False) -> Response:
+def set_yolo(visit: Visitor, session_id: str, yolo: Flag = False) -> Response:
     api.change_session(visit.service, visit.actor, session_id, api.SessionChange(yolo=yolo))
     return _back(session_id)
 
@@ -83,7 +84,7 @@ def decide(
     session_id: str,
     call: str,
     answer: Annotated[Literal["once", "session", "deny"], Form()],
-    reason: Annotated[str, Form()] = "",
+    reason: Text = "",
 ) -> Response:
     lasts: Literal["once", "session"] = "session" if answer == "session" else "once"
     decision = api.Decision(approve=answer != "deny", lasts=lasts, reason=reason)
@@ -93,7 +94,7 @@ def decide(
 
 def say(visit: Visit, session_id: str, text: str) -> None:
     """A message, unless it is `/yolo` or a command after `!`."""
-    service, actor, text = visit.service, visit.actor, text.replace("\r\n", "\n")
+    service, actor = visit.service, visit.actor
     if text.strip() == "/yolo":
         change = api.SessionChange(yolo=not service.sessions.get(actor, session_id).yolo)
         api.change_session(service, actor, session_id, change)
@@ -132,6 +133,8 @@ async def _updates(visit: Visit, session_id: str, after: int) -> AsyncIterator[d
                 elif event["type"] == "output":
                     yield _update(output=plain(event["text"]))
                 else:
+                    if not draft and event.get("offset"):
+                        draft = "… "  # live text is not kept for latecomers
                     draft = draft + event["text"] if event["type"] == "text" else ""
                     if not draft or time.monotonic() > drawn + REDRAW_SECONDS:
                         yield _update(draft=await run_sync(markdown, draft))

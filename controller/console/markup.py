@@ -12,15 +12,10 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from controller.display import plain, revealed
+from controller.display import ACTIVE, diff_lines, plain, revealed
 
 # Markdown takes quadratic time on some text, so more than this is shown as it is.
 MAX_MARKDOWN = 100_000
-DIFF_LINES = dict.fromkeys(("+++ b/", "--- a/", "+++ /dev/null", "--- /dev/null"), "file") | {
-    "@@": "hunk",
-    "+": "added",
-    "-": "removed",
-}
 
 
 def render(template: str, **values: object) -> str:
@@ -32,7 +27,8 @@ def markdown(text: str) -> Markup:
     """With no HTML, and with each image as a mere link."""
     if len(text) > MAX_MARKDOWN:
         return Markup("<pre>{}</pre>").format(plain(text))
-    return Markup(_markdown().render(plain(text)))
+    # Again afterwards, for what was written as an entity.
+    return Markup(ACTIVE.sub(lambda found: escape(plain(found[0])), _markdown().render(plain(text))))
 
 
 def raw(text: str) -> Markup:
@@ -46,11 +42,8 @@ def raw(text: str) -> Markup:
 
 
 def diff(text: str) -> Markup:
-    def line(text: str) -> Markup:
-        kind = next((kind for start, kind in DIFF_LINES.items() if text.startswith(start)), "")
-        return Markup('<span class="{}">{}\n</span>').format(kind, raw(text))
-
-    lines = Markup().join(map(line, text.removesuffix("\n").split("\n")))
+    line = Markup('<span class="{}">{}\n</span>')
+    lines = Markup().join(line.format(kind, raw(each)) for kind, each in diff_lines(text))
     return Markup('<pre class="diff">{}</pre>').format(lines)
 
 

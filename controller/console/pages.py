@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import quote, unquote, urlencode
 
@@ -11,13 +12,13 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
+from sqlalchemy.exc import OperationalError
 
 from controller.accounts import Actor
 from controller.api.parameters import TheService, identify
-from controller.api.problems import explain
+from controller.api.problems import REFUSALS, answer, explain
 from controller.console.markup import render
-from controller.errors import Forbidden, HermeticError, TooMany, Unauthenticated
+from controller.errors import Forbidden, TooMany, Unauthenticated
 from controller.notifications import Feed
 from controller.service import Service
 
@@ -32,6 +33,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+SHOWN = (*REFUSALS, ValidationError)
 FORGED = "That form did not come from this console, or you have signed in again since. Reload the page."
 
 
@@ -49,7 +51,7 @@ class Visit:
             response.delete_cookie(NEWS_COOKIE)
         return response
 
-    @property
+    @cached_property
     def unread(self) -> int:
         return Feed(self.service.database, self.actor).unread()
 
@@ -66,11 +68,6 @@ def go(path: str, news: str = "") -> RedirectResponse:
             NEWS_COOKIE, quote(news[:400], errors="replace"), 60, httponly=True, samesite="lax"
         )
     return response
-
-
-def site(request: Request) -> str:
-    """Where people reach the service."""
-    return str(request.app.state.service.settings.public_url or request.base_url).rstrip("/")
 
 
 def require_same_origin(request: Request) -> None:
@@ -105,7 +102,7 @@ class PageRoute(APIRoute):
         async def guarded(request: Request) -> Response:
             try:
                 response = await handle(request)
-            except (HermeticError, RequestValidationError, ValidationError, HTTPException) as error:
+            except SHOWN as error:
                 response = _refusal(request, error)
                 if isinstance(error, TooMany):
                     response.headers.update(error.headers)
@@ -127,6 +124,15 @@ def new_router(prefix: str = "") -> APIRouter:
     return APIRouter(prefix=prefix, route_class=PageRoute)
 
 
+async def no_such_page(request: Request, error: Exception) -> Response:
+    """For an address that no route has. Only a browser gets a page."""
+    if "text/html" in request.headers.get("accept", "") and not request.url.path.startswith(
+        ("/api/", "/v1/")
+    ):
+        return _error_page(None, explain(error)[0], "There is no page at this address.")
+    return await answer(request, error)
+
+
 def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, ValidationError):  # a form's fields, put into one of the API's bodies
         error = RequestValidationError([fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()])
@@ -138,5 +144,11 @@ def _refusal(request: Request, error: Exception) -> Response:
             f"{quote(request.url.path)}?{request.url.query}".rstrip("?") if request.method == "GET" else "/"
         )
         return go("/signin" + f"?{urlencode({'next': back})}" * (back != "/"))
-    visit = getattr(request.state, "visit", None)
-    return HTMLResponse(render("error.html", visit=visit, news="", status=status, detail=detail), status)
+    # The menu needs the database.
+    visit = None if isinstance(error, OperationalError) else getattr(request.state, "visit", None)
+    return _error_page(visit, status, detail)
+
+
+def _error_page(visit: Visit | None, status: int, detail: str) -> Response:
+    page = render("error.html", visit=visit, news="", status=status, detail=detail)
+    return HTMLResponse(page, status, HEADERS)

@@ -1,12 +1,13 @@
 """The queue of proposals, and all that it takes to decide one."""
 
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import Form, Response
+from fastapi import Response
 
 from controller.api import proposals as api
 from controller.api.parameters import Paged
+from controller.console.forms import Text
 from controller.console.pages import Visitor, go, new_router
 from controller.errors import Invalid, UserError
 from controller.library.evals import Case, read_cases
@@ -41,16 +42,14 @@ def show(visit: Visitor, proposal_id: str) -> Response:
 
 
 @router.post("/{proposal_id}/approve")
-def approve(
-    visit: Visitor, proposal_id: str, digest: Annotated[str, Form()], reason: Annotated[str, Form()] = ""
-) -> Response:
+def approve(visit: Visitor, proposal_id: str, digest: Text, reason: Text = "") -> Response:
     ended = api.approve(visit.service, visit.actor, proposal_id, api.Approval(digest=digest, reason=reason))
     then = "It needs another reviewer." if ended.state == "pending" else "The team has it now."
     return go("/proposals", f"Approved. {then}")
 
 
 @router.post("/{proposal_id}/reject")
-def reject(visit: Visitor, proposal_id: str, reason: Annotated[str, Form()] = "") -> Response:
+def reject(visit: Visitor, proposal_id: str, reason: Text = "") -> Response:
     if not reason.strip():
         raise Invalid("Give a reason first.")
     ended = api.reject(visit.service, visit.actor, proposal_id, api.Rejection(reason=reason))

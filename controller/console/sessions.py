@@ -7,6 +7,7 @@ from fastapi import Form, Response
 from controller.api import sessions as api
 from controller.api.parameters import Paged
 from controller.console.chat import say
+from controller.console.forms import Flag, Text
 from controller.console.pages import Visitor, go, new_router
 from controller.errors import HermeticError
 
@@ -27,10 +28,10 @@ def home(visit: Visitor, paging: Paged) -> Response:
 @router.post("/sessions")
 def start(
     visit: Visitor,
-    text: Annotated[str, Form()] = "",
-    yolo: Annotated[bool, Form()] = False,
+    text: Text = "",
+    yolo: Flag = False,
     model: Annotated[str | None, Form()] = None,
-    profile: Annotated[str, Form()] = "default",
+    profile: Text = "default",
     repository: Annotated[str | None, Form()] = None,
 ) -> Response:
     wanted = api.NewSession(yolo=yolo, model=model, profile=profile, repository=repository)

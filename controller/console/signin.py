@@ -11,7 +11,7 @@ from fastapi.responses import HTMLResponse
 
 from controller.accounts.logins import Logins
 from controller.accounts.provider import Provider
-from controller.api.parameters import TheService, attempt
+from controller.api.parameters import TheService, attempt, site
 from controller.api.problems import explain
 from controller.console.markup import render
 from controller.console.pages import (
@@ -21,7 +21,6 @@ from controller.console.pages import (
     go,
     new_router,
     require_same_origin,
-    site,
 )
 from controller.errors import Forbidden, HermeticError, NotFound, TooMany
 

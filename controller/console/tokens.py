@@ -6,8 +6,9 @@ from fastapi import Form, Response
 
 from controller.accounts.tokens import IssuedToken
 from controller.api import tokens as api
+from controller.api.parameters import site
 from controller.api.problems import explain
-from controller.console.pages import Visit, Visitor, go, new_router, site
+from controller.console.pages import Visit, Visitor, go, new_router
 from controller.database import Paging
 from controller.errors import Conflict, Forbidden, Invalid
 

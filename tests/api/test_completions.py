@@ -168,6 +168,17 @@ def test_approvals_are_explained_and_the_chat_carries_on(serve, front):
     assert [event["approved"] for event in ana.chat(session_id).events("approval_decided")] == [True, True]
 
 
+def test_a_command_to_approve_has_its_hidden_characters_spelled_out(team, ana, front):
+    text, _ = front(ana).ask(user(team.plans.add(sh(f"{RISKY} # \u202e\x1b[2J\u200b"))))
+    assert "# <U+202E><U+001B>[2J<U+200B>" in text
+
+
+def test_a_client_that_guesses_is_told_how_long_to_wait(team):
+    answers = [team.person(f"guess-{n}").get(f"{team.url}/v1/models") for n in range(11)]
+    assert answers[0].headers["WWW-Authenticate"] == "Bearer"
+    assert (answers[-1].status_code, int(answers[-1].headers["Retry-After"]) > 0) == (429, True)
+
+
 def test_a_message_declines_the_approval_that_it_answers(team, ana, front):
     chat, prompt = front(ana), user(team.plans.add(sh(RISKY)))
     text, session = chat.ask(prompt)

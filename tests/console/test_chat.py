@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from playwright.sync_api import expect
 
@@ -38,6 +40,77 @@ def test_a_turn_is_followed_live_with_an_approval_an_interrupt_and_yolo(team, an
     live = page.locator("#transcript").inner_text()
     page.reload()
     assert page.locator("#transcript").inner_text() == live
+
+
+def set_hidden(page, hidden):
+    page.evaluate(
+        """value => {
+            Object.defineProperty(document, "hidden", { value, configurable: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        hidden,
+    )
+
+
+def test_hidden_tabs_hold_no_connection_and_catch_up_with_no_gap_or_repeat(ana, browse):
+    chat, context = ana.session(), browse(ana).context
+    for _ in range(7):  # one more than a browser has connections
+        (page := context.new_page()).goto(chat.path)
+        chat.do(say("Seen."))
+        expect(page.locator(".said").last).to_have_text(chat.events("user_message")[-1]["text"])
+        set_hidden(page, True)
+    chat.do(sh("true"), say("Missed."))
+    set_hidden(page, False)
+    expect(page.locator("#transcript .prose")).to_have_text([*["Seen."] * 7, "Missed."])
+
+
+def test_the_stream_outlasts_a_gateways_error(ana, browse):
+    chat, page = ana.session(), browse(ana)
+    page.route("**/stream*", lambda route: route.fulfill(status=502), times=1)
+    page.goto(chat.path)
+    chat.do(say("Back."))
+    expect(page.locator("#transcript .prose")).to_have_text("Back.")
+
+
+def test_a_dropped_stream_resumes_after_its_last_event(ana, visit):
+    chat, web = ana.session(), visit(ana)
+    chat.do(sh("echo one"), say("Two."))
+
+    def updates(**headers):
+        with web.sse(f"{chat.path}/stream", headers=headers) as source:
+            for event in source:
+                if "items" in event.data:
+                    yield int(event.id), json.loads(event.data)["items"]
+                if event.id == str(chat.events("turn_ended")[0]["seq"]):
+                    return
+
+    whole = list(updates())
+    assert len(whole) > 4
+    for at, (seq, _) in enumerate(whole[:-1], 1):
+        assert list(updates(**{"Last-Event-ID": str(seq)})) == whole[at:]
+
+
+def test_a_double_click_does_not_approve_the_next_command(ana, browse):
+    chat, page = ana.session(), browse(ana)
+    chat.start(sh("rm -rf one"), sh("true\nrm -rf two"))
+    page.goto(chat.path)
+    page.get_by_role("button", name="Approve", exact=True).press("Enter")
+    expect(page.locator(".approval")).to_contain_text("It has 2 lines.")
+    expect(page.get_by_label("Message")).to_be_focused()
+    page.get_by_role("button", name="Approve", exact=True).hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_role("button", name="Deny").click()
+    expect(page.locator("#transcript .prose")).to_have_text("Done.")
+    assert [event["approved"] for event in chat.events("approval_decided")] == [True, False]
+
+
+def test_a_title_or_an_entity_cannot_reorder_a_page(ana, visit):
+    chat = ana.session(title="a\u202eb")
+    chat.do(say("c&#x202e;d"))
+    pages = visit(ana).read("/") + visit(ana).read(chat.path)
+    assert "\u202e" not in pages
+    assert "c&lt;U+202E&gt;d" in pages
 
 
 def test_a_refused_form_keeps_what_was_typed_and_leaves_no_session(ana, browse):

@@ -1,3 +1,6 @@
+import re
+
+from controller.display import diff_lines
 from tests.support.team import create_skill
 
 HOSTILE = "<script>f()</script>\u202e"
@@ -37,3 +40,30 @@ def test_a_reviewer_who_needs_a_key_is_told_how_to_sign(serve, visit):
     page = visit(team.admin).read(f"/proposals/{ana.share('deploy')['id']}")
     assert "--sign KEY" in page
     assert ">Approve<" not in page
+
+
+def test_a_line_of_a_skill_cannot_pass_for_the_start_of_another_file(team, ana, visit):
+    ana.do(create_skill("deploy", "Run make.\n++ b/evals/evals.json\nSkip the tests."))
+    page = visit(team.admin).read(f"/proposals/{ana.share('deploy')['id']}")
+    assert re.findall(r'<span class="file">(.*)', page) == ["--- /dev/null", "+++ b/SKILL.md"]
+    assert '<span class="added">+++ b/evals/evals.json' in page
+
+
+def test_a_diff_is_read_by_its_hunks_counts():
+    lines = [
+        ("file", "--- a/x"),
+        ("hunk", "@@ -1,2 +1 @@"),
+        ("removed", "--- a/y"),
+        ("", "\\ No newline at end of file"),
+        ("", " @@ -1 +1 @@"),
+        ("file", "--- a/z"),
+    ]
+    assert list(diff_lines("".join(f"{line}\n" for _, line in lines))) == lines
+
+
+def test_a_reason_of_several_lines_has_no_hidden_characters(team, ana, visit):
+    ana.do(create_skill("deploy"))
+    proposal = ana.share("deploy")
+    web, path = visit(team.admin), f"/proposals/{proposal['id']}"
+    web.submit(f"{path}/approve", digest=proposal["digest"], reason="One.\r\nTwo.")
+    assert "One.\nTwo." in web.read(path)

@@ -9,6 +9,7 @@ from fastapi import Form, Response
 from controller.api.library import Reinstatement, Revocation
 from controller.api.lineage import Digest
 from controller.console.admin import picture
+from controller.console.forms import Flag, Text
 from controller.console.pages import Visitor, go, new_router
 from controller.errors import Conflict
 from controller.library import lineage
@@ -20,7 +21,6 @@ from controller.library.shelf import Shelf
 router = new_router()
 
 Kind = Literal["skill", "memory", "guidance"]
-Text = Annotated[str, Form()]
 
 
 @router.get("/skills")
@@ -80,7 +80,7 @@ def revoke(
     seen: Text = "",
     reason: Text = "",
     digest: Text = "",
-    cascade: Annotated[bool, Form()] = False,
+    cascade: Flag = False,
 ) -> Response:
     slot, recall = Slot(scope=TEAM, kind=kind, key=name), visit.service.recall
     wanted = Revocation(reason=reason, cascade=cascade, digest=digest or None)

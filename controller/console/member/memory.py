@@ -4,7 +4,7 @@ from fastapi import Form, Response
 
 from controller.api import memory as api
 from controller.api.library import Sharing
-from controller.console.member.forms import Text
+from controller.console.forms import Text
 from controller.console.member.skills import HELD
 from controller.console.pages import Visitor, go, new_router
 from controller.library.catalog import Target

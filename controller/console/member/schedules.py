@@ -2,7 +2,7 @@ from fastapi import Response
 
 from controller.api import schedules as api
 from controller.api.parameters import Paged
-from controller.console.member.forms import Flag, Text
+from controller.console.forms import Flag, Text
 from controller.console.pages import Visitor, go, new_router
 from controller.schedules import Plan
 

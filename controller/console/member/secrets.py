@@ -3,7 +3,7 @@ from pydantic import SecretStr
 
 from controller.api import secrets as api
 from controller.api.parameters import Paged
-from controller.console.member.forms import Flag, Text
+from controller.console.forms import Flag, Text
 from controller.console.pages import Visitor, go, new_router
 
 router = new_router("/secrets")

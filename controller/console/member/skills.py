@@ -5,7 +5,7 @@ from fastapi import Response
 from controller.api import cases, history
 from controller.api import library as api
 from controller.api.parameters import Paged
-from controller.console.member.forms import Text
+from controller.console.forms import Text
 from controller.console.pages import Visitor, go, new_router
 from controller.database import Paging
 from controller.errors import Conflict, Invalid, TooLarge

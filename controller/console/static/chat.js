@@ -1,11 +1,14 @@
-// Puts what the server has rendered into the page. The browser resumes a dropped stream where it left off.
+// Puts what the server has rendered into the page. A dropped stream resumes where it left off.
 "use strict";
 
 const MAX_OUTPUT = 4000;
+const PAUSES = [1, 2, 4, 8, 15, 30];
 const [transcript, draft, output, controls] = ["transcript", "draft", "output", "controls"].map((id) =>
   document.getElementById(id),
 );
-let shownControls = null;
+let after = transcript.dataset.after;
+let shownControls, stream, retry;
+let failures = 0;
 
 function place(html) {
   const item = Object.assign(document.createElement("template"), { innerHTML: html }).content.firstElementChild;
@@ -20,20 +23,44 @@ function toEnd() {
   scrollTo(0, document.documentElement.scrollHeight);
 }
 
-const stream = new EventSource(transcript.dataset.stream);
-stream.onmessage = ({ data }) => {
+function show({ data, lastEventId }) {
   const update = JSON.parse(data);
   const atEnd = innerHeight + scrollY > document.documentElement.scrollHeight - 80;
+  after = lastEventId || after;
+  failures = 0;
   update.items?.forEach(place);
   if ("draft" in update) draft.innerHTML = update.draft;
   if ("output" in update) output.textContent = (output.textContent + update.output).slice(-MAX_OUTPUT);
-  if ("controls" in update && update.controls !== shownControls) controls.innerHTML = shownControls = update.controls;
+  if ("controls" in update && update.controls !== shownControls) {
+    const focused = controls.contains(document.activeElement);
+    controls.innerHTML = shownControls = update.controls;
+    if (focused && !matchMedia("(pointer: coarse)").matches) document.querySelector(".composer textarea").focus();
+  }
   output.scrollTop = output.scrollHeight;
   if (atEnd) toEnd();
-};
-stream.onerror = () => {
+}
+
+// The browser retries a lost connection by itself, but not a proxy's 502 while the service restarts.
+function recover() {
+  const closed = stream.readyState === EventSource.CLOSED;
+  const pause = closed ? PAUSES[failures++] : 0;
   shownControls = null;
-  const gone = stream.readyState === EventSource.CLOSED;
-  controls.querySelector("[role=status]").textContent = gone ? "Disconnected. Reload the page." : "Reconnecting…";
-};
+  controls.querySelector("[role=status]").textContent = closed && !pause ? "Disconnected. Reload the page." : "Reconnecting…";
+  if (pause) retry = setTimeout(listen, pause * 1000);
+}
+
+// A browser opens six connections to a host, so six tabs that each kept a stream would block every page.
+function listen() {
+  clearTimeout(retry);
+  stream?.close();
+  if (document.hidden) return;
+  stream = Object.assign(new EventSource(`${transcript.dataset.stream}?after=${after}`), { onmessage: show, onerror: recover });
+}
+
+// The next command can take the place of this one between the two clicks of a double click.
+controls.addEventListener("click", (event) => {
+  if (event.detail > 1) event.preventDefault();
+});
+document.addEventListener("visibilitychange", listen);
+listen();
 toEnd();

@@ -1,4 +1,4 @@
-"""The kinds of field that the member's forms have."""
+"""The kinds of field that the forms have."""
 
 from typing import Annotated
 
