@@ -1,0 +1,1 @@
+"""Whether cost follows the work or the history."""
