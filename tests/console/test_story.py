@@ -59,7 +59,7 @@ def test_a_lesson_is_learned_reviewed_used_and_recalled(team, browse):
 
     go(admin, "Team library")
     admin.get_by_role("link", name="deploy").click()
-    expect(admin.locator("main svg").first).to_contain_text("ben")
+    expect(admin.locator("main svg").first).to_contain_text("only read it")
     admin.get_by_role("link", name="Revoke…").first.click()
     admin.get_by_role("textbox").fill("It deploys twice.")
     admin.get_by_role("button", name="Revoke", exact=True).click()
@@ -69,4 +69,5 @@ def test_a_lesson_is_learned_reviewed_used_and_recalled(team, browse):
     expect(ben.locator("#transcript")).to_contain_text("is recalled")
     go(admin, "Ledger")
     admin.get_by_role("button", name="Verify now").click()
-    expect(admin.get_by_role("status").first).to_contain_text("verifie")
+    expect(admin.get_by_role("status").first).to_contain_text("checked just now")
+    expect(admin.locator("main .badge").first).to_have_text("verified")
