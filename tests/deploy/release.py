@@ -12,18 +12,18 @@ SMALL = {"resources": {"requests": {"cpu": "10m"}}}
 
 
 class Release:
-    def __init__(self, images, folder):
+    def __init__(self, image, sandbox_image, folder):
         self.namespace = f"chart-{secrets.token_hex(3)}"
         self.sandboxes = f"{self.namespace}-sandboxes"
-        self._images = images
+        self._image = image
         self._values = folder / "values.json"
         values = {
-            "image": images.controller,
+            "image": image,
             "api": SMALL,
             "worker": SMALL,
             "postgresql": SMALL | {"image": POSTGRES},
             "redis": SMALL | {"image": REDIS},
-            "sandbox": {"image": images.sandbox},
+            "sandbox": {"image": sandbox_image},
             "config": {
                 "model": {"name": "scripted", "base_url": "http://model:8000/v1"},
                 "skills": {"creation_nudge_interval": 1},
@@ -38,7 +38,7 @@ class Release:
         self.kubectl("label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce=restricted")
         container = {
             "name": "model",
-            "image": self._images.controller,
+            "image": self._image,
             "command": ["python", "-c", MODEL],
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         }
@@ -55,15 +55,7 @@ class Release:
         return self
 
     def __exit__(self, *_):
-        run(
-            "kubectl",
-            "delete",
-            "namespace",
-            self.namespace,
-            self.sandboxes,
-            "--ignore-not-found",
-            "--wait=false",
-        )
+        self.kubectl("delete", "namespace", self.namespace, self.sandboxes, "--ignore-not-found", "--wait=0")
 
     def helm(self, *arguments):
         return run("helm", "--namespace", self.namespace, *arguments, f"--timeout={PATIENCE}s")
@@ -116,10 +108,7 @@ class Release:
 
     def start_operator(self):
         self.kubectl("create", "job", "operator", "--from=cronjob/hermetic-operator")
-        until(
-            lambda: self.kubectl("exec", "job/operator", "--", "true", how=attempt).returncode == 0,
-            "the operator's pod runs",
-        )
+        self.kubectl("wait", "--for=jsonpath={.status.ready}=1", "job/operator", f"--timeout={PATIENCE}s")
 
     def operator(self, *arguments, **options):
         return self.kubectl(

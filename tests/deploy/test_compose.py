@@ -51,8 +51,8 @@ class Stack:
 
 
 @pytest.fixture
-def compose(tmp_path, images):
-    stack = Stack(tmp_path, images.controller)
+def compose(tmp_path, controller_image):
+    stack = Stack(tmp_path, controller_image)
     yield stack
     stack.write_env()
     print(stack("logs", "--tail=60"))

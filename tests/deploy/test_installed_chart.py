@@ -1,4 +1,4 @@
-"""One installation with two API and two worker replicas. Run these in one process, so that they share it."""
+"""One installation with two API and two worker replicas. The xdist group keeps it to one process."""
 
 import json
 from contextlib import suppress
@@ -26,9 +26,9 @@ print(*ThreadPoolExecutor(8).map(dial, sys.argv[2:]))
 
 
 @pytest.fixture(scope="module")
-def installed(kube, images, tmp_path_factory):
-    kube.load(*images, POSTGRES, REDIS)
-    with Release(images, tmp_path_factory.mktemp("chart")) as release:
+def installed(kube, controller_image, cluster_image, tmp_path_factory):
+    kube.load(controller_image, POSTGRES, REDIS)
+    with Release(controller_image, cluster_image, tmp_path_factory.mktemp("chart")) as release:
         try:
             release.apply()
         finally:
