@@ -103,7 +103,7 @@ def main() -> None:
     flag = parser.add_argument
     flag("--sessions", type=rig.positive, default=200, help="at once, each in its own container")
     flag("--users", type=rig.positive, default=50, help="who own those sessions in equal numbers")
-    flag("--steps", type=rig.positive, default=20, help="timed steps in each session")
+    flag("--steps", type=rig.positive, default=30, help="timed steps in each session")
     flag("--model-seconds", type=float, default=1.0, help="how long the model takes to answer")
     flag("--workers", type=int, default=0, help="on PostgreSQL and Redis; 0 is one process on SQLite")
     size = parser.parse_args()

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -26,36 +25,45 @@ def peak_memory(deployed: Deployment) -> float:
 def cores_used(deployed: Deployment, model: Model) -> Iterator[dict[str, float]]:
     """Once the block has ended: how many cores each part kept busy, on average."""
     cores: dict[str, float] = {}
-    before, began = _seconds_so_far(deployed, model), time.monotonic()
+    before, idle, began = _seconds_so_far(), _idle_seconds(), time.monotonic()
     yield cores
-    after, elapsed = _seconds_so_far(deployed, model), time.monotonic() - began
-    cores |= {part: (after[part] - before[part]) / elapsed for part in (*PARTS, IDLE)}
+    after, idle, elapsed = _seconds_so_far(), _idle_seconds() - idle, time.monotonic() - began
+    cores |= dict.fromkeys(PARTS, 0.0) | {IDLE: idle / elapsed}
+    for process, part in _parts(deployed, model):
+        if process in after:
+            cores[part] += (after[process] - before.get(process, 0)) / elapsed
     cores[REST] = max(psutil.cpu_count() - sum(cores.values()), 0.0)
 
 
-def _seconds_so_far(deployed: Deployment, model: Model) -> Counter[str]:
+def _idle_seconds() -> float:
+    times = psutil.cpu_times()
+    return times.idle + times.iowait
+
+
+def _seconds_so_far() -> dict[psutil.Process, float]:
     """A process that has ended counts for the parent that waited for it."""
+    return {
+        process: times.user + times.system + times.children_user + times.children_system
+        for process in psutil.process_iter(["cpu_times"])
+        if (times := process.info["cpu_times"])
+    }
+
+
+def _parts(deployed: Deployment, model: Model) -> Iterator[tuple[psutil.Process, str]]:
     clients = psutil.Process()
     known = {each.pid: "Controller" for each in (deployed.api, *deployed.workers)}
     known |= {model.pid: "Model", clients.pid: "Clients"}
-    started = {child.pid for child in clients.children(recursive=True)}
+    started = set(clients.children(recursive=True))
     containers = {container["Id"] for container in deployed.containers()}
-
-    def part_of(process: psutil.Process) -> str:
-        if process.pid in known:
-            return known[process.pid]
-        if process.pid in started and process.name() in ("postgres", "redis-server"):
-            return "PostgreSQL and Redis"
-        if containers & set(re.findall("[0-9a-f]{64}", Path(f"/proc/{process.pid}/cgroup").read_text())):
-            return "Sandboxes"
-        return "Docker" if process.name().startswith(ENGINE) else REST
-
-    machine = psutil.cpu_times()
-    seconds = Counter({IDLE: machine.idle + machine.iowait})
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):  # it has just ended
-            times = process.cpu_times()
-            seconds[part_of(process)] += (
-                times.user + times.system + times.children_user + times.children_system
-            )
-    return seconds
+            if process.pid in known:
+                yield process, known[process.pid]
+            elif process in started and process.name() in ("postgres", "redis-server"):
+                yield process, "PostgreSQL and Redis"
+            elif containers & set(
+                re.findall("[0-9a-f]{64}", Path(f"/proc/{process.pid}/cgroup").read_text())
+            ):
+                yield process, "Sandboxes"
+            elif process.name().startswith(ENGINE):
+                yield process, "Docker"
