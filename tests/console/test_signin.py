@@ -123,7 +123,7 @@ def test_a_link_expires(team, ana, stranger, monkeypatch):
 
 def test_failures_of_every_kind_count_together(serve, stranger):
     team = serve(signin__issuer="http://127.0.0.1:1", signin__client_id="x", signin__default_role="member")
-    guest = stranger(team)
+    guest, ana = stranger(team), team.user("ana")
     ways = [
         lambda n: guest.send_form("/signin", token=f"a{n}"),
         lambda n: guest.get(f"/signin/link?code=b{n}"),
@@ -135,5 +135,5 @@ def test_failures_of_every_kind_count_together(serve, stranger):
     assert {(answer.status_code, "Retry-After" in answer.headers) for answer in (way(3) for way in ways)} == {
         (429, True)
     }
-    guest.send_form("/signin", token=team.admin.token)
+    guest.send_form("/signin", token=ana.token)
     assert guest.inside
