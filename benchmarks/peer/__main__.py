@@ -141,7 +141,7 @@ def main() -> None:
     flag("--turns", default=5, help=f"turns of {measures.TURN_STEPS} timed steps, for each tool")
     flag("--starts", default=10, help="new sessions of each kind")
     flag("--sessions", default=50, help="sessions that work at once")
-    flag("--rounds", default=3, help=f"turns of {measures.CROWD_STEPS} steps that each of those takes")
+    flag("--rounds", default=2, help=f"turns of {measures.CROWD_STEPS} steps that each of those takes")
     size = parser.parse_args()
     fetch_what_is_needed()
     leave_the_network()

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 import psutil
 
@@ -14,7 +14,7 @@ from benchmarks import rig
 from benchmarks.figures import print_machine, print_table, verdict
 from benchmarks.soak import checks, script
 from benchmarks.soak.checks import Footprint, History
-from benchmarks.soak.kills import VICTIMS, Killer
+from benchmarks.soak.kills import MEAN_PAUSE_SECONDS, Killer
 from benchmarks.soak.users import User
 
 WARM_UP = 0.25
@@ -22,14 +22,13 @@ REST_SECONDS = 15
 TIDY_SECONDS = 150  # workers look for orphans once a minute
 
 
-def soak(users: Sequence[User], killer: Killer, seconds: float) -> None:
-    """When it returns, every session has been deleted."""
-    over, deadline = threading.Event(), time.monotonic() + seconds
-    with ThreadPoolExecutor(len(users)) as threads:
-        work = [threads.submit(user.work, over) for user in users]
+def soak(actors: Sequence[User | Killer], seconds: float) -> None:
+    """When it returns, every session has been deleted and every worker is back."""
+    over = threading.Event()
+    with ThreadPoolExecutor(len(actors)) as threads:
+        work = [threads.submit(actor.work, over) for actor in actors]
         try:
-            while time.monotonic() < deadline and not any(each.done() for each in work):
-                killer.strike()
+            wait(work, seconds, FIRST_EXCEPTION)
         finally:
             over.set()
     for each in work:
@@ -56,14 +55,14 @@ def left_behind(deployed: rig.Deployment) -> list[str]:
     return left
 
 
-def report_work(histories: Sequence[History], killer: Killer) -> None:
+def report_work(histories: Sequence[History], killers: Sequence[Killer]) -> None:
     results = [result for history in histories for result in history.of_type("tool_result")]
     rows = [
         ["Sessions", len(histories)],
         ["Messages accepted", sum(len(history.accepted) for history in histories)],
         ["Commands that left a mark", sum(len(history.marks) for history in histories)],
         ["Commands that a kill cut short or kept from starting", sum(result["failed"] for result in results)],
-        *([f"Kills: {victim}", killer.kills[victim]] for victim in VICTIMS),
+        *([f"Kills: {killer.victim}", killer.kills] for killer in killers),
     ]
     print_table(["What happened", "Count"], rows)
 
@@ -99,26 +98,28 @@ def main() -> None:
     ):
         names = [f"user-{number}" for number in range(size.users)]
         users = [User(deployed.user(name), random.Random(f"{size.seed} {name}")) for name in names]
-        killer = Killer(deployed, random.Random(size.seed))
+        killers = [
+            Killer(deployed, kind, random.Random(f"{size.seed} {kind}")) for kind in MEAN_PAUSE_SECONDS
+        ]
         survivors = {"The API": deployed.api, "The spared worker": deployed.workers[0]}
         processes = {name: psutil.Process(process.pid) for name, process in survivors.items()}
-        soak(users, killer, size.seconds * WARM_UP)
+        soak([*users, *killers], size.seconds * WARM_UP)
         before = footprints_at_rest(processes)
-        soak(users, killer, size.seconds * (1 - WARM_UP))
+        soak([*users, *killers], size.seconds * (1 - WARM_UP))
         left = left_behind(deployed)
         after = footprints_at_rest(processes)
         ended = [f"{name} ended." for name, process in survivors.items() if process.poll() is not None]
         logged = deployed.logged_errors()
 
     histories = [history for user in users for history in user.histories]
-    report_work(histories, killer)
+    report_work(histories, killers)
     report_footprints(before, after)
     if logged:
         print_table(["Errors in the service's log", "Count"], logged.items())
     judge(
         {
             "Each kind of victim was killed": (
-                f"No {each} was killed." for each in VICTIMS if not killer.kills[each]
+                f"No {killer.victim} was killed." for killer in killers if not killer.kills
             ),
             "Every accepted message is logged once, and its turn finished": (
                 fault for history in histories for fault in checks.lost_messages(history)

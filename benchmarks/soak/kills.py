@@ -1,56 +1,54 @@
 """SIGKILL, for this deployment's own workers, containers and Redis. The first worker is spared."""
 
 import random
+import threading
 import time
-from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 
 from docker.errors import APIError
 
 from benchmarks.rig import Deployment
 
-VICTIMS = ("worker", "sandbox", "Redis")
+MEAN_PAUSE_SECONDS = {"worker": 15, "sandbox": 5, "Redis": 15}
+LONGEST_OUTAGE_SECONDS = 4
 
 
 class Killer:
-    def __init__(self, deployed: Deployment, chance: random.Random) -> None:
+    """Kills one kind of victim, and brings it back. Killers of different kinds overlap."""
+
+    def __init__(self, deployed: Deployment, victim: str, chance: random.Random) -> None:
+        self.victim = victim
+        self.kills = 0
         self._deployed = deployed
         self._chance = chance
-        self._next: list[str] = []
-        self.kills: Counter[str] = Counter()
 
-    def strike(self) -> None:
-        """After a pause. Every three strikes hit each kind of victim once, in random order."""
-        self._next = self._next or self._chance.sample(VICTIMS, len(VICTIMS))
-        victim = self._next.pop()
-        pause, outage, pick = self._chance.uniform(1, 5), self._chance.uniform(0, 4), self._chance.random()
-        time.sleep(pause)
-        if victim == "worker":
-            self._kill_worker(outage)
-        elif victim == "Redis":
-            self._kill_redis(outage)
-        else:
-            self._kill_sandbox(pick)
+    def work(self, until: threading.Event) -> None:
+        kill = {"worker": self._kill_worker, "sandbox": self._kill_sandbox, "Redis": self._kill_redis}
+        while not until.wait(self._chance.uniform(0, 2 * MEAN_PAUSE_SECONDS[self.victim])):
+            kill[self.victim]()
 
-    def _kill_worker(self, outage: float) -> None:
+    def _kill_worker(self) -> None:
         worker = self._deployed.workers.pop()
         if worker.poll() is not None:
             raise SystemExit(f"A worker ended by itself, with status {worker.returncode}.")
         worker.kill()
         worker.wait()
-        self.kills["worker"] += 1
-        time.sleep(outage)
-        self._deployed.start_worker()
+        self._bring_back(self._deployed.start_worker)
 
-    def _kill_redis(self, outage: float) -> None:
+    def _kill_redis(self) -> None:
         assert self._deployed.redis
         self._deployed.redis.kill()
-        self.kills["Redis"] += 1
-        time.sleep(outage)
-        self._deployed.redis.start()
+        self._bring_back(self._deployed.redis.start)
 
-    def _kill_sandbox(self, pick: float) -> None:
+    def _kill_sandbox(self) -> None:
+        pick = self._chance.random()
         if running := self._deployed.containers(status="running"):
             with suppress(APIError):  # its session has just been deleted
                 self._deployed.engine.kill(running[int(pick * len(running))]["Id"], "SIGKILL")
-                self.kills["sandbox"] += 1
+                self.kills += 1
+
+    def _bring_back(self, start: Callable[[], object]) -> None:
+        self.kills += 1
+        time.sleep(self._chance.uniform(0, LONGEST_OUTAGE_SECONDS))
+        start()
