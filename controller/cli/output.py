@@ -11,8 +11,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from controller.client import Json
-from controller.display import diff_lines, one_line, plain
-from controller.display import revealed as revealed
+from controller.display import diff_lines, one_line, plain, revealed
 from controller.errors import OperatorError
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from controller.cli.output import confirm, revealed, say
+from controller.cli.output import confirm, say
+from controller.display import revealed
 
 app = typer.Typer()
 

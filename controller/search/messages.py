@@ -1,6 +1,5 @@
 """Which events can be found, by what text, and how they rank. It does no I/O."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
@@ -10,11 +9,11 @@ from pydantic_core import from_json
 from controller.llm import ToolCall
 from controller.search.words import code, terms
 from controller.sessions import events as e
+from controller.text import COLOURS
 
 Role = Literal["user", "assistant", "tool"]
 
 TOOL = "session_search"
-COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 MAX_REPEATS = 5
 USUAL_TERMS = 100
 
