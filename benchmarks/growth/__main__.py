@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
     parser.add_argument("measures", nargs="*", metavar="MEASURE", help=f"only these: {', '.join(MEASURES)}")
     parser.add_argument("--scale", type=float, default=1, help="a share of the full sizes, for a quick look")
-    parser.add_argument("--samples", type=positive, default=40, help="at each size")
+    parser.add_argument("--samples", type=positive, default=30, help="at each size")
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"there is no measure {min(unknown)!r}: choose from {', '.join(MEASURES)}")
