@@ -34,9 +34,9 @@ spec:
   ingress:
     - from:
         - {{ include "hermetic.peer" (list . (list "api" "worker")) | indent 10 | trim }}
-      ports: [{protocol: TCP, port: 7700}]
+      ports: [{port: 7700}]
 ---
-# This and the next give the canary its positive control.
+# This and the next are open to the whole namespace, so that only a sandbox's own rules stop the canary.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "hermetic.inSandboxes" (list . "canary-control") | nindent 2 }}
@@ -45,10 +45,8 @@ spec:
     matchLabels: {hermetic.dev/role: canary-control}
   policyTypes: [Egress]
   egress:
-    - to:
-        - podSelector:
-            matchLabels: {hermetic.dev/role: canary-target}
-      ports: [{protocol: TCP, port: 7700}]
+    - to: [{podSelector: {}}]
+      ports: [{port: 7700}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -58,10 +56,8 @@ spec:
     matchLabels: {hermetic.dev/role: canary-target}
   policyTypes: [Ingress]
   ingress:
-    - from:
-        - podSelector:
-            matchLabels: {hermetic.dev/role: canary-control}
-      ports: [{protocol: TCP, port: 7700}]
+    - from: [{podSelector: {}}]
+      ports: [{port: 7700}]
 ---
 apiVersion: v1
 kind: ResourceQuota

@@ -6,6 +6,7 @@ import yaml
 from controller.settings import load_settings
 from controller.signing.keys import WORKER_FILES
 from tests.deploy.steps import ROOT, attempt, run
+from tests.support.cluster import policies
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("kube")]
 
@@ -43,6 +44,13 @@ def test_helm_and_the_cluster_accept_it(values):
 def test_a_render_is_always_the_same_and_holds_no_secret():
     assert render() == render()
     assert "Secret" not in {kind for kind, _ in objects()}
+
+
+def test_the_canarys_policies_are_those_under_which_it_is_seen_to_catch_leaks():
+    rendered = objects()
+    wanted = {policy["metadata"]["name"]: policy["spec"] for policy in policies("127.0.0.1")}
+    for name in ("canary-control", "canary-target"):
+        assert rendered["NetworkPolicy", name]["spec"] == wanted[name]
 
 
 def test_values_become_settings(tmp_path):
