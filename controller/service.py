@@ -93,9 +93,8 @@ class Service:
             self.secrets.values_for,
         )
 
-        self.fleet = Fleet(
-            self.database, choose_backend(settings, self.installation, progress), settings.sandbox
-        )
+        backend = choose_backend(settings, self.installation, progress)
+        self.fleet = Fleet(self.database, backend, settings.sandbox, ledger.verifies)
         self.workspaces = Workspaces(self.database, self.sessions, self.fleet, settings.checkpoints)
         self.stop = Stop(self.database, self.jobs, self.fleet)
 

@@ -13,6 +13,7 @@ from controller.backups.lines import DAMAGED, Header, read_backup
 from controller.database import Database
 from controller.database.engine import own_tables
 from controller.errors import Conflict, Invalid
+from controller.fleet.tables import sandboxes
 from controller.home import write_private
 from controller.installation import require_own_keys
 from controller.library.ledger import Ledger
@@ -39,6 +40,8 @@ def restore(settings: Settings, file: IO[bytes], *, replace: bool) -> bool:
         open_head_secret(settings, ledger)
         with database.rebuilt(header.schema_revision, lambda old: _load(old, values)) as connection:
             _interrupt_work(connection)
+            # A sandbox that was in the pool then may have become somebody's since.
+            connection.execute(delete(sandboxes).where(sandboxes.c.session_id.is_(None)))
             audit.record(
                 connection, OPERATOR, "backup.restored", header.installation, made_at=header.created_at
             )

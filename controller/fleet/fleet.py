@@ -31,7 +31,14 @@ UPKEEP_SECONDS = 0.2
 
 
 class Fleet:
-    def __init__(self, database: Database, backend: Backend, settings: SandboxSettings) -> None:
+    def __init__(
+        self,
+        database: Database,
+        backend: Backend,
+        settings: SandboxSettings,
+        is_current: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """`is_current` is false while the database may have lost rows. No workspace is an orphan then."""
         self.backend = backend
         self._database = database
         self._settings = settings
@@ -42,7 +49,7 @@ class Fleet:
         self._pool = Pool(database, backend, settings, self._holds, self._connections)
         self._stops = Stops(database, backend, settings, self._holds, self._connections, self._errands)
         self._admission = Admission(database, settings, self._holds, self._pool, self._stops, self._closed)
-        self._reconciler = Reconciler(database, backend, self._stops)
+        self._reconciler = Reconciler(database, backend, self._stops, is_current)
         self._tending = threading.Lock()
         self._reconcile_at = self._retain_at = 0
         if backend.canary:

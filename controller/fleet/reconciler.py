@@ -3,7 +3,7 @@
 A running sandbox that the database knows needs nothing: its next use connects to it again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import delete, select
 
@@ -18,7 +18,10 @@ from controller.sandboxes import Backend
 
 
 class Reconciler:
-    def __init__(self, database: Database, backend: Backend, stops: Stops) -> None:
+    def __init__(
+        self, database: Database, backend: Backend, stops: Stops, is_current: Callable[[], bool]
+    ) -> None:
+        self._is_current = is_current
         self._database = database
         self._backend = backend
         self._stops = stops
@@ -38,8 +41,13 @@ class Reconciler:
         # A probe has no row and an id of another form. It is an orphan only if it stays.
         orphans = {sandbox_id for sandbox_id in unknown if is_id(sandbox_id) or sandbox_id in self._strangers}
         self._strangers = unknown
-        for sandbox_id in orphans:
-            self._remove(sandbox_id)
+        if orphans and self._is_current():
+            for sandbox_id in orphans:
+                self._remove(sandbox_id)
+        else:  # their rows may be in a database that is yet to be restored
+            for sandbox_id in filter(running.get, orphans):
+                with logging_failure("stop a sandbox"):
+                    self._backend.stop(sandbox_id)
         with self._database.write(lock=LOCK) as connection:
             connection.execute(delete(holds).where(holds.c.until < now() - DAY))
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -107,6 +107,11 @@ class Ledger:
         with self._lock, self._database.read() as connection:
             self._catch_up(connection)
             yield self._verifier.holdings, connection
+
+    def verifies(self) -> bool:
+        with suppress(Unverified), self.reading():
+            return True
+        return False
 
     @contextmanager
     def writing(self) -> Iterator[Draft]:

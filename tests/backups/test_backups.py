@@ -134,3 +134,34 @@ def test_another_installations_keys_are_never_overwritten(team, tmp_path):
     create_keys(other / "keys")
     with pytest.raises(OperatorError, match="another database"):
         restore(load_settings(other, {}), io.BytesIO(backed_up(team)), replace=False)
+
+
+def test_a_sandbox_that_was_in_the_pool_is_not_handed_out_a_second_time(serve):
+    team = serve(sandbox__warm_pool=1)
+    ana, ben = team.user("ana"), team.user("ben")
+    (warm,) = eventually(
+        lambda: [record.id for record in team.service.fleet._roster() if record.state == "warm"]
+    )
+    old = backed_up(team)
+    ana.session().exec("echo private > notes")
+    assert warm in [record.id for record in team.service.fleet._roster() if record.session_id]
+    team.stop()
+    assert put_back(team, old)
+    ben = serve(sandbox__warm_pool=1).person(ben.token)
+    assert ben.session().exec("ls")["stdout"] == ""
+
+
+def test_a_start_on_an_empty_database_keeps_the_workspaces_for_the_restore(serve):
+    team = serve()
+    chat = team.admin.session()
+    chat.do(sh("echo walrus > notes"), create_skill("deploy"))
+    backup = backed_up(team)
+    team.stop()
+    for file in team.home.glob("hermetic.db*"):
+        file.unlink()
+    team = serve()
+    team.service.fleet.tend()
+    assert list(team.service.fleet.backend.list().values()) == [False]
+    team.stop()
+    assert put_back(team, backup)
+    assert serve().admin.chat(chat.id).exec("cat notes")["stdout"] == "walrus\n"
