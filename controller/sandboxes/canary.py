@@ -71,6 +71,9 @@ class Canary:
             raise OperatorError(f"No sandbox starts until its network isolation is proved. {self._doubt}")
 
     def refuse_if_leaking(self) -> None:
+        """Waits for this process's first trial, or a restart would forget a leak."""
+        if not (self._due or self.accepted):
+            self._try_if_due()
         if (leak := self._leak) and not self.accepted:
             self.tend()
             raise OperatorError(f"Sandboxes are off. {leak}")

@@ -31,6 +31,12 @@ def test_a_trial_that_cannot_be_held_proves_nothing():
         canary.require_proof()
 
 
+def test_a_new_process_looks_for_a_leak_before_it_uses_a_running_sandbox():
+    canary, _ = canary_with(Leak("Open."))
+    with pytest.raises(OperatorError, match=r"Sandboxes are off\. Open"):
+        canary.refuse_if_leaking()
+
+
 def test_a_leak_ends_a_proof_and_only_a_new_proof_ends_the_leak():
     canary, _ = canary_with(None, Leak("Open."), OperatorError("No room."), None)
     canary.require_proof()
