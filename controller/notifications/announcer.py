@@ -29,7 +29,7 @@ class Announcer:
         self._database = database
         self._ledger = ledger
         self._settings = settings
-        self._settled = 0
+        self._told_as_of: object = None
 
     def tend(self) -> None:
         self._from_sessions()
@@ -56,15 +56,17 @@ class Announcer:
 
     def _from_ledger(self) -> None:
         with self._ledger.reading() as (holdings, connection):
+            as_of = holdings, len(holdings.team_changes), len(undecided := holdings.undecided())
+            if as_of == self._told_as_of:
+                return
             first = connection.execute(select(cursor.c.position)).scalar_one()
             found = dict(of_ledger(holdings, connection, first))
-            settled = [
-                p for p in holdings.proposals.values() if p.outcome or holdings.state_of(p) != "pending"
-            ]
+            pending = {p.id for p in undecided if holdings.state_of(p) == "pending"}
+            settled = {link_to(p) for p in holdings.proposals.values() if p.id not in pending}
         if found:
             self._advance(first, found)
-        if found or len(settled) != self._settled:
-            self._retire({link_to(proposal) for proposal in settled})
+        self._retire(settled)
+        self._told_as_of = None if found else as_of
 
     def _advance(self, first: int, found: dict[int, Story | None]) -> None:
         advance = update(cursor).where(cursor.c.position == first).values(position=max(found) + 1)
@@ -79,7 +81,6 @@ class Announcer:
         with self._database.write(lock=LOCK) as connection:
             links = settled.intersection(connection.scalars(select(notifications.c.link).where(*unread)))
             connection.execute(_mark_read.where(*unread, notifications.c.link.in_(links)))
-        self._settled = len(settled)
 
     def _tell(self, connection: Connection, story: Story) -> None:
         if story.kind == "approval_needed":  # the one before it has been answered

@@ -80,7 +80,7 @@ class Installation(Collector):
 
     def _ledger(self) -> Gauges:
         with self._service.ledger.reading() as (holdings, _):
-            undecided = (proposal for proposal in holdings.proposals.values() if proposal.outcome is None)
+            undecided = holdings.undecided()
             pending = sum(self._service.sharing.state_of(holdings, each) == "pending" for each in undecided)
         backlog = GaugeMetricFamily("hermetic_gate_backlog", "Proposals that wait for a reviewer.", pending)
         return [_verified(1), backlog]

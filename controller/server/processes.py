@@ -1,16 +1,12 @@
 """Starting and stopping."""
 
 import gc
-import os
-import signal
+import resource
 import socket
 import sys
-import threading
-import time
 from contextlib import ExitStack, suppress
 from typing import Self
 
-import structlog
 from fastapi import FastAPI
 from prometheus_client.registry import Collector
 from sse_starlette.sse import AppStatus
@@ -30,16 +26,14 @@ from controller.retention import Retention
 from controller.server.gauges import Installation
 from controller.server.http import Http, add_metrics, listen, url_of
 from controller.server.logs import Log, Say
+from controller.server.signals import await_shutdown, catch_signals
 from controller.service import Service
 from controller.settings import Settings
 from controller.signing.keys import ALL_PURPOSES
 from controller.workers import Worker
 
 POLICIES = ("gate", "yolo", "approvals", "budget", "egress")
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
-CLOSING_SECONDS = 10
-
-log = structlog.get_logger()
+OPEN_FILES = 16_384
 
 
 class Server:
@@ -136,7 +130,9 @@ class Server:
 def run_server(settings: Settings, host: str, port: int, logs: Log, *, worker: bool = True) -> None:
     terminal = sys.stdout.isatty()
     with Server(settings, host, port, logs.say, worker=worker, terminal=terminal, logs=logs) as server:
-        _await_shutdown(_catch_signals(), settings)
+        arrived = catch_signals()
+        _tune()
+        await_shutdown(arrived, settings)
         server.drain()
 
 
@@ -151,23 +147,17 @@ def run_worker(settings: Settings, logs: Log, host: str = "127.0.0.1", port: int
         worker = Worker(service)
         logs.stored_secrets = worker.secrets_seen
         app = _worker_app(service, worker)
-        arrived = _catch_signals()
+        arrived = catch_signals()
         if listener:
             stack.callback(Http(app, listener).close)
             logs.say(f"Probes and metrics are at {url_of(listener)}")
         worker.start()
         stack.callback(worker.stop)
         logs.say("The worker is running.")
-        _await_shutdown(arrived, settings)
+        _tune()
+        await_shutdown(arrived, settings)
         app.state.draining.set()
         worker.drain(settings.operations.drain_seconds, logs.say)
-
-
-def wait_for_signal() -> None:
-    arrived = threading.Event()
-    for number in SIGNALS:
-        signal.signal(number, lambda *_: arrived.set())
-    _wait(arrived)
 
 
 def _worker_app(service: Service, worker: Worker) -> FastAPI:
@@ -179,37 +169,10 @@ def _worker_app(service: Service, worker: Worker) -> FastAPI:
     return app
 
 
-def _catch_signals() -> threading.Event:
-    """The first sets the event, and the second exits."""
-    arrived = threading.Event()
-
-    def handle(number: int, _: object) -> None:
-        if arrived.is_set():
-            os._exit(128 + number)  # the default action would do nothing to a container's first process
-        arrived.set()
-
-    for number in SIGNALS:
-        signal.signal(number, handle)
-    return arrived
-
-
-def _await_shutdown(arrived: threading.Event, settings: Settings) -> None:
-    """Returns at the first signal. From then on the process has only so long."""
-
-    def give_up() -> None:
-        log.error("shutting down took too long")
-        os._exit(1)
-
+def _tune() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < OPEN_FILES:  # the usual 1,024 would do for some 200 sessions
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < OPEN_FILES else OPEN_FILES, hard))
     gc.collect()
     gc.freeze()  # walking all that was imported would stall every thread at each full collection
-    _wait(arrived)
-    log.info("draining")
-    limit = threading.Timer(settings.operations.drain_seconds + CLOSING_SECONDS, give_up)
-    limit.daemon = True
-    limit.start()
-
-
-def _wait(arrived: threading.Event) -> None:
-    # A handler runs only once the main thread wakes, and would deadlock if that held the event's lock.
-    while not arrived.is_set():
-        time.sleep(0.05)
