@@ -1,5 +1,6 @@
 """The Docker backend: a container for each sandbox, and volumes that outlast it."""
 
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,6 +24,8 @@ PYTHON = [f"{INSTALLED_AT}/python", "-E", "-S", "-m"]
 CPU_PERIOD = 100_000
 CONFLICT = 409
 SETTLE_SECONDS = 60
+STARTS_AT_ONCE = 8
+"""More would all be slow together, and run into the engine's time limits."""
 
 
 class DockerBackend:
@@ -33,6 +36,7 @@ class DockerBackend:
         self._engine = engine
         self._installation = installation
         self._image = image
+        self._starting = threading.Semaphore(STARTS_AT_ONCE)
         with engine_errors("describe itself"):
             info = engine.info()
         limits = {"MemoryLimit": "memory limits", "CpuCfsQuota": "CPU limits", "PidsLimit": "process limits"}
@@ -41,7 +45,8 @@ class DockerBackend:
     def start(self, sandbox_id: str, limits: Limits) -> None:
         if limits.image:
             fetch_image(self._engine, limits.image, lambda _: None)
-        _settle("start a sandbox", lambda: self._step_to_running(sandbox_id, limits))
+        with self._starting:
+            _settle("start a sandbox", lambda: self._step_to_running(sandbox_id, limits))
 
     def _step_to_running(self, sandbox_id: str, limits: Limits) -> bool:
         """The container's name is the lock: of those who race to create it, the engine lets one."""

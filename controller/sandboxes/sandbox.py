@@ -11,7 +11,6 @@ from controller.sandboxes.exchange import ask, download, upload
 from controller.sandboxes.link import PATIENCE, Explain, Link, Stream
 from controller.sandboxes.results import CommandResult, FileInfo, ProcessInfo, ProcessLog
 from sandbox_image.executor import protocol
-from sandbox_image.executor.protocol import Message
 
 
 class Sandbox:
@@ -65,36 +64,17 @@ class Sandbox:
             "stopped": stop is not None and stop.is_set(),
         }
         try:
-            return self._await_result(request, timeout, output_limit, on_output, stop)
+            end, text = ask(
+                self._link,
+                request,
+                results.Finished,
+                seconds=timeout,
+                max_data=2 * (output_limit + protocol.MAX_REMARKS),
+                on_output=on_output,
+                stop=stop,
+            )
         except FileError as refusal:
             raise Conflict(f"The sandbox refused the command: {refusal}") from None
-
-    def collect(self, call_id: str, *, stop: threading.Event | None = None) -> CommandResult | None:
-        """Wait for a call that was sent earlier. None if this boot holds no result for it."""
-        request = {"operation": "collect", "call_id": checked.call_id(call_id)}
-        try:
-            return self._await_result(request, protocol.MAX_TIMEOUT, protocol.MAX_OUTPUT, None, stop)
-        except FileError:
-            return None
-
-    def _await_result(
-        self,
-        request: Message,
-        seconds: float,
-        output_limit: int,
-        on_output: Callable[[str], None] | None,
-        stop: threading.Event | None,
-    ) -> CommandResult:
-        max_stream = output_limit + protocol.MAX_REMARKS
-        end, text = ask(
-            self._link,
-            request,
-            results.Finished,
-            seconds=seconds,
-            max_data=2 * max_stream,
-            on_output=on_output,
-            stop=stop,
-        )
         stdout, stderr = text[: end.stdout_size], text[end.stdout_size :]
         return CommandResult(
             exit_code=end.exit_code,

@@ -69,11 +69,6 @@ class Commands:
             self._loop.start(self._execute(call, output, request))
         return await _follow(channel, call, live=request["live"])
 
-    async def collect(self, channel: Channel, request: Message) -> Message:
-        if call := self._calls.get(request["call_id"]):
-            return await _follow(channel, call, live=False)
-        raise OSError(errno.ESRCH, "No result is kept for this call")
-
     async def _execute(self, call: Call, output: Output, request: Message) -> None:
         self._watchdog.activity.ring()
         self._watchdog.free_processes()

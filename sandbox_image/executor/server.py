@@ -95,7 +95,6 @@ def _operations(loop: Loop, options: Mapping[str, str]) -> dict[str, Operation]:
         "hello": hello,
         "busy": busy,
         "run": commands.run,
-        "collect": commands.collect,
         "stat": files.describe,
         "read_file": files.read,
         "write_file": partial(files.write, quota),

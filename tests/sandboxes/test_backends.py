@@ -20,8 +20,7 @@ from tests.support.sandboxes import remove_sandboxes, section_for
 
 def test_stopping_keeps_the_workspace_and_removing_does_not(backend, fresh):
     name, first = fresh(backend)
-    call = call_id()
-    first.run(call, "echo work > w; echo home > ~/h; mkdir -p ro/in; chmod 0 ro; sleep 600 &", timeout=60)
+    run(first, "echo work > w; echo home > ~/h; mkdir -p ro/in; chmod 0 ro; sleep 600 &")
     backend.start(name, LIMITS)
     assert (backend.list()[name], backend.connect(name).boot_id) == (True, first.boot_id)
     backend.stop(name)
@@ -32,7 +31,7 @@ def test_stopping_keeps_the_workspace_and_removing_does_not(backend, fresh):
         backend.connect(name)
     backend.start(name, LIMITS)
     second = backend.connect(name)
-    assert (second.boot_id != first.boot_id, second.collect(call), second.busy()) == (True, None, False)
+    assert (second.boot_id != first.boot_id, second.busy()) == (True, False)
     assert run(second, "cat w ~/h").stdout == "work\nhome\n"
     backend.remove(name)
     backend.remove(name)

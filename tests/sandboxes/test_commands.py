@@ -226,7 +226,7 @@ def test_invariant_7_a_call_runs_once_from_any_connection(backend, sandbox):
     others = [backend.connect("shared") for _ in range(2)]
     with ThreadPoolExecutor(3) as pool:
         results = set(pool.map(lambda each: each.run(call, command, timeout=60), [sandbox, *others]))
-    assert results == {sandbox.run(call, command, timeout=60)} == {sandbox.collect(call)}
+    assert results == {sandbox.run(call, command, timeout=60)}
     assert content(sandbox, "count") == b"ran\n"
     for other in others:
         other.close()
@@ -240,11 +240,7 @@ def test_invariant_7_a_result_is_collected_after_its_caller_has_gone(backend, sa
             caller.run, call, command, timeout=60, on_output=lambda _: caller.close()
         ).exception()
     sandbox.write_file("go", [])
-    assert sandbox.collect(call) == CommandResult(0, "begun\ndone\n", "")
-
-
-def test_invariant_7_collecting_starts_nothing(sandbox):
-    assert sandbox.collect(call_id()) is None
+    assert sandbox.run(call, "echo again", timeout=60) == CommandResult(0, "begun\ndone\n", "")
 
 
 def test_invariant_7_a_call_whose_result_was_dropped_does_not_run_again(sandbox):
@@ -252,7 +248,6 @@ def test_invariant_7_a_call_whose_result_was_dropped_does_not_run_again(sandbox)
     sandbox.run(call, "echo ran >> count", timeout=60)
     for _ in range(5):
         run(sandbox, f"head -c {MIB} /dev/zero", output_limit=MIB)
-    assert sandbox.collect(call) is None
     with pytest.raises(Conflict, match="no longer kept"):
         sandbox.run(call, "echo ran >> count", timeout=60)
     assert content(sandbox, "count") == b"ran\n"
