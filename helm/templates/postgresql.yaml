@@ -17,6 +17,8 @@ spec:
     spec:
       {{- include "hermetic.pod" (list . 999) | nindent 6 }}
       automountServiceAccountToken: false
+      nodeSelector: {{ toJson .Values.api.nodeSelector }}
+      tolerations: {{ toJson .Values.api.tolerations }}
       containers:
         - name: postgresql
           image: {{ quote $own.image }}

@@ -16,6 +16,8 @@ spec:
     spec:
       {{- include "hermetic.pod" (list . 999) | nindent 6 }}
       automountServiceAccountToken: false
+      nodeSelector: {{ toJson .Values.api.nodeSelector }}
+      tolerations: {{ toJson .Values.api.tolerations }}
       containers:
         - name: redis
           image: {{ quote .Values.redis.image }}

@@ -74,7 +74,7 @@ def test_no_password_has_a_default(tmp_path):
         assert name in refused.stderr
 
 
-def test_the_stack_plays_the_story_and_its_worker_holds_no_admins_powers(compose, hermetic):
+def test_the_stack_plays_the_story_keeps_powers_from_its_worker_and_is_restored(compose, hermetic):
     compose.write_env()
     url, token = compose.up(), compose.passwords["ADMIN_TOKEN"]
     play_the_story(url, token)
@@ -94,3 +94,11 @@ def test_the_stack_plays_the_story_and_its_worker_holds_no_admins_powers(compose
         assert power in api
         assert power not in worker
     assert "HERMETIC_DATABASE_URL=postgresql://hermetic_worker:" in worker
+
+    backup = compose("run", "--rm", "-T", "operator", "backup", "-", text=False)
+    hermetic.ok(None, "users", "add", "later", HERMETIC_URL=url, HERMETIC_TOKEN=token)
+    compose("stop", "api", "worker")
+    compose("run", "--rm", "-T", "operator", "restore", "-", "--replace", input=backup, text=False)
+    login = {"HERMETIC_URL": compose.up(), "HERMETIC_TOKEN": token}
+    assert "verifies" in hermetic.ok(None, "ledger", "verify", **login)
+    assert "later" not in hermetic.ok(None, "users", "list", **login)

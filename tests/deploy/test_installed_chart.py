@@ -9,7 +9,7 @@ from controller.client.connection import Unreachable
 from controller.signing.checkpoints import open_checkpoint
 from controller.signing.keys import Root
 from tests.deploy.release import CONTROLLERS, Release
-from tests.deploy.steps import PATIENCE, POSTGRES, REDIS, attempt, delete_sessions, play_the_story, until
+from tests.deploy.steps import PATIENCE, POSTGRES, REDIS, attempt, delete_sessions, play_the_story, run, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("deploy"), pytest.mark.timeout(1200)]
 
@@ -43,7 +43,8 @@ def release(installed):
     installed.kubectl("delete", "job", "operator", "--ignore-not-found")
     with installed.admin() as admin:
         delete_sessions(admin)
-    until(lambda: not installed.in_sandboxes("get", "pods,pvc", "--output=name"), "no pod or claim is left")
+    left = ["kubectl", "--namespace", installed.sandboxes, "get", "pods,pvc", "--output=name"]
+    until(lambda: not run(*left), "no pod or claim is left")
 
 
 class InFlight:
@@ -146,10 +147,11 @@ def test_a_sandbox_reaches_no_other_sandbox_and_neither_store(release):
     dial = ["--", "python3", "-c", DIAL]
 
     assert release.kubectl("exec", "deploy/hermetic-worker", *dial, 60, *targets) == "open open open\n"
-    assert (
-        release.in_sandboxes("exec", one, *dial, 3, "127.0.0.1:7700", *targets)
-        == "open closed closed closed\n"
-    )
+    # No policy guards the model, so only the sandbox's own can stop that.
+    model = release.kubectl("get", "pod", "model", "--output=jsonpath={.status.podIP}") + ":8000"
+    assert release.kubectl("exec", "deploy/hermetic-worker", *dial, 60, model) == "open\n"
+    reached = release.in_sandboxes("exec", one, *dial, 3, "127.0.0.1:7700", *targets, model)
+    assert reached == "open closed closed closed closed\n"
     assert release.kubectl("exec", "model", *dial, 3, *targets) == "closed closed closed\n"
 
 
@@ -165,7 +167,7 @@ def test_turns_outlive_their_workers_a_sandbox_redis_and_an_upgrade(release):
 
     pods = {*release.pods("api"), *release.pods("worker")}
     release.apply("config.agent.max_turns=50")
-    assert not pods & {*release.pods("api"), *release.pods("worker")}
+    until(lambda: not pods & {*release.pods("api"), *release.pods("worker")}, "every pod is replaced")
     assert keys_and_passwords(release) == before
     kept.let_go()
     with release.admin() as admin:
