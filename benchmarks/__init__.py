@@ -1,1 +1,1 @@
-"""Measurements beside peers. docs/benchmarks.md gives the method and the figures."""
+"""Measurements beside peers. docs/performance.md gives the method and the figures."""

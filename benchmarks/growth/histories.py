@@ -60,9 +60,19 @@ class Histories:
                 {"user_id": user.id, "session_id": session_id, "seq": seq, "weight": weight, "terms": terms}
             )
         session = {
-            "id": session_id, "user_id": user.id, "title": self._prose.text(5), "yolo": False,
-            "profile": "default", "state": "idle", "created_at": now(), "updated_at": now(),
-            "seq": SESSION_MESSAGES, "head": head, "mail": 0, "lease_epoch": 0, "lease_until": 0,
+            "id": session_id,
+            "user_id": user.id,
+            "title": self._prose.text(5),
+            "yolo": False,
+            "profile": "default",
+            "state": "idle",
+            "created_at": now(),
+            "updated_at": now(),
+            "seq": SESSION_MESSAGES,
+            "head": head,
+            "mail": 0,
+            "lease_epoch": 0,
+            "lease_until": 0,
         }
         return {"sessions": [session], "events": events, "search_index": index}
 

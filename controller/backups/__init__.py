@@ -1,4 +1,4 @@
-"""One file that holds the database, with its workspace checkpoints, and the keys: see docs/formats.md.
+"""One file that holds the database, with its workspace checkpoints, and the keys: see docs/topics/formats.md.
 
 A restore is all or nothing. It overwrites no key, and never the remembered head of the ledger.
 """

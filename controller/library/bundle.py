@@ -1,4 +1,4 @@
-"""The ledger as one stream, and the check of it that needs only the public root: see docs/formats.md."""
+"""The ledger as one stream, and a check that needs only the public root: see docs/topics/formats.md."""
 
 import re
 from collections.abc import Iterable, Iterator

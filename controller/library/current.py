@@ -1,4 +1,4 @@
-"""The signed, expiring list of the team's skills, and its verifier, which does no I/O: see docs/pulling.md.
+"""The signed, expiring list of the team's skills, and its verifier (no I/O): see docs/topics/pulling.md.
 
 1. The root's sound promotion key signed the list, as a list, for the root's installation.
 2. It has been issued, and has not expired.

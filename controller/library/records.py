@@ -1,4 +1,4 @@
-"""What the ledger's records say. They are signed and must verify for ever: see docs/formats.md.
+"""What the ledger's records say. They are signed and must verify for ever: see docs/topics/formats.md.
 
 A reader refuses a field that it does not know, since that field might narrow what may be served.
 """

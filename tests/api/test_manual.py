@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_the_api_page_names_every_route_and_event():
-    quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/api.md").read_text()))
+    quoted = " ".join(re.findall(r"`([^`\n]+)`", (ROOT / "docs/topics/api.md").read_text()))
     paths = [path for path in create_app(None).openapi()["paths"] if path.startswith("/api/")]
     wanted = {re.findall(r"/(\w+)", path)[-1] for path in paths}
     wanted |= {kind.model_fields["type"].default for kind in get_args(get_args(Event)[0])}
@@ -17,7 +17,7 @@ def test_the_api_page_names_every_route_and_event():
 
 
 def test_every_link_between_pages_leads_somewhere_and_the_readme_lists_them_all():
-    pages = sorted((ROOT / "docs").glob("*.md"))
+    pages = sorted((ROOT / "docs").rglob("*.md"))
     for page in [ROOT / "README.md", *pages]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = (page.parent / (path or page.name)).read_text(errors="replace")
@@ -26,4 +26,6 @@ def test_every_link_between_pages_leads_somewhere_and_the_readme_lists_them_all(
                 for h in re.findall(r"(?m)^#+ (.*)", target)
             ]
             assert not anchor or anchor in headings, f"{page.name}: {path}#{anchor}"
-    assert [page.name for page in pages if f"docs/{page.name}" not in (ROOT / "README.md").read_text()] == []
+    assert [
+        page.name for page in pages if str(page.relative_to(ROOT)) not in (ROOT / "README.md").read_text()
+    ] == []

@@ -40,7 +40,7 @@ def test_ssh_keygen_accepts_a_signed_approval_and_refuses_a_changed_one(serve, h
     assert "approve by rita (signed with their own SSH key)" in second
     assert "It is promoted" in second
 
-    # From here on, only the bundle, the root and what docs/formats.md says.
+    # From here on, only the bundle, the root and what docs/topics/formats.md says.
     lines = team.admin.get("/ledger/bundle").text.splitlines()[1:]
     records = [json.loads(b64decode(json.loads(line)["payload"]))["predicate"] for line in lines]
     approvals = [record for record in records if record["change"]["action"] == "approve"]

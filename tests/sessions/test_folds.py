@@ -1,4 +1,3 @@
-
 from controller.sessions import folds
 from controller.sessions.chain import read_entries
 from controller.sessions.folds import Folds
