@@ -1,6 +1,9 @@
+import gc
 import os
 
 import pytest
+
+from controller.server import log_only_trouble
 
 pytest_plugins = [
     "tests.support.browser",
@@ -12,6 +15,17 @@ pytest_plugins = [
     "tests.support.team",
     "tests.support.processes",
 ]
+
+
+def pytest_configure():
+    # A service in this process would print a line for each request, into the output of commands under test.
+    log_only_trouble()
+
+
+def pytest_collection_finish():
+    """Otherwise every full collection walks all that the tests have imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -141,7 +141,7 @@ def test_invariant_4_a_forged_record_withholds_the_library_from_live_sessions(te
     chat = ana.session()
     chat.do(VIEW)
     tamper(team, insert(records).values(position=4, envelope=b"{}", checkpoint=b""))
-    assert "record 4 is refused" in chat.do(VIEW)[0]
+    assert "no valid signature" in chat.do(VIEW)[0]
     assert "The secret step." not in json.dumps(team.model.requests[-1].body)
 
 

@@ -1,12 +1,9 @@
 """Compare a cold agent, the same user after learning, and a colleague after promotion, on unseen tasks."""
 
 import argparse
-import logging
 import signal
 import sys
 from contextlib import ExitStack
-
-import structlog
 
 from benchmarks.learning.experiment import COLD, Run, measure
 from benchmarks.learning.families import FAMILIES, generate
@@ -15,6 +12,7 @@ from controller.demo.scripted import ScriptedModel
 from controller.errors import HermeticError, OperatorError
 from controller.library.records import Score
 from controller.library.verdict import FEWEST_PAIRS, judge
+from controller.server import log_only_trouble
 from controller.settings import load_settings
 from controller.settings.schema import ModelSettings
 
@@ -78,12 +76,7 @@ def main() -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the sandboxes are removed
-    structlog.configure(
-        # The default renderer's tracebacks print local variables, which may hold the model's key.
-        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
+    log_only_trouble()
     try:
         main()
     except HermeticError as error:

@@ -3,11 +3,13 @@
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.metadata import version
 
 from anyio.to_thread import current_default_thread_limiter
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from sqlalchemy import select
+from starlette.routing import BaseRoute
 
 from controller.api import (
     audit,
@@ -63,6 +65,15 @@ def create_app(service: Service) -> FastAPI:
     app.state.service = service
     app.add_middleware(BodyLimit)
     answer_with_problems(app)
+    app.router.routes += _routes()
+    add_probes(app, service)
+    return app
+
+
+@cache
+def _routes() -> list[BaseRoute]:
+    """Analysing them is slow, so the applications in one process share that work."""
+    router = APIRouter()
     for routes in (
         users,
         tokens,
@@ -95,10 +106,9 @@ def create_app(service: Service) -> FastAPI:
         export,
         imports,
     ):
-        app.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
-    app.include_router(completions.router)
-    add_probes(app, service)
-    return app
+        router.include_router(routes.router, prefix="/api/v1", responses=PROBLEM_RESPONSES)
+    router.include_router(completions.router)
+    return router.routes
 
 
 def add_probes(app: FastAPI, service: Service) -> None:

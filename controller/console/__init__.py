@@ -4,8 +4,11 @@ Text is escaped unless it is marked as markup, no page runs a script of its own,
 from elsewhere.
 """
 
-from fastapi import FastAPI
+from functools import cache
+
+from fastapi import APIRouter, FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.routing import BaseRoute
 
 from controller.console import admin, chat, member, notifications, review, sessions, signin, tokens, workspace
 from controller.console.pages import no_such_page
@@ -13,7 +16,14 @@ from controller.console.pages import no_such_page
 
 def add_console(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(packages=[(__name__, "static")]))
-    for pages in (signin, sessions, chat, workspace, member, tokens, notifications, review, admin):
-        app.include_router(pages.router, include_in_schema=False)
+    app.router.routes += _routes()
     for status in (404, 405):
         app.add_exception_handler(status, no_such_page)
+
+
+@cache
+def _routes() -> list[BaseRoute]:
+    router = APIRouter()
+    for pages in (signin, sessions, chat, workspace, member, tokens, notifications, review, admin):
+        router.include_router(pages.router, include_in_schema=False)
+    return router.routes

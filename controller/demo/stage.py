@@ -1,16 +1,13 @@
 """Sets up the real service on a scratch home, plays the story, and leaves nothing behind."""
 
-import logging
 import secrets
 import signal
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
 
-import structlog
 from pydantic import SecretStr
 
 from controller.client import Client
@@ -19,7 +16,7 @@ from controller.demo.script import script
 from controller.demo.scripted import ScriptedModel
 from controller.demo.story import Story
 from controller.sandboxes import Backend
-from controller.server import Server, wait_for_signal
+from controller.server import Server, log_only_trouble, wait_for_signal
 from controller.settings import Settings
 from controller.settings.schema import ModelSettings, SkillSettings
 
@@ -28,7 +25,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def run_demo(callers: Settings, say: Callable[[str, str | None], None], *, keep: bool) -> None:
     """Of the caller's settings it takes the model and the sandbox, so that it cannot touch their data."""
-    _log_only_trouble()
+    log_only_trouble()
     _on_signals(signal.default_int_handler)
     say("Hermetic: one agent learns, a person approves, the team benefits.\n", "bold")
     with ExitStack() as stack:
@@ -78,12 +75,3 @@ def _remove_sandboxes(backend: Backend) -> None:
 def _on_signals(handler: Callable[[int, FrameType | None], object] | signal.Handlers) -> None:
     for number in SIGNALS:
         signal.signal(number, handler)
-
-
-def _log_only_trouble() -> None:
-    structlog.configure(
-        # The default renderer's tracebacks print local variables, which may be secrets.
-        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
-        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )

@@ -1,11 +1,13 @@
 """The signed results of a proposal's trials."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from pydantic import BaseModel
+from sqlalchemy import Connection
 
 from controller.accounts import SYSTEM
-from controller.library.catalog import Catalog
+from controller.library.catalog import Catalog, Library
 from controller.library.holdings import Holdings, Proposal
 from controller.library.ledger import Draft
 from controller.library.records import Score, Trial
@@ -49,7 +51,16 @@ class SignedReport(Report):
     record: int
 
 
-def sign_report(draft: Draft, proposal: Proposal, report: Report) -> None:
+def sign_report(
+    library: Library, proposal_id: str, report: Report, claim: Callable[[Connection], bool]
+) -> None:
+    """`claim` runs in the same transaction, and says whether to sign."""
+    with library.writing(SYSTEM) as (_, draft):
+        if claim(draft.connection):
+            _append(draft, draft.holdings.proposals[proposal_id], report)
+
+
+def _append(draft: Draft, proposal: Proposal, report: Report) -> None:
     change = Trial(
         proposal=proposal.id,
         base=proposal.base,

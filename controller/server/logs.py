@@ -103,6 +103,15 @@ class Log:
         return PRIVATE.sub(REDACTED, self._redactor.text(text))
 
 
+def log_only_trouble() -> None:
+    """For a service inside another program. The default tracebacks print variables, and so secrets."""
+    structlog.configure(
+        processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.WARNING),
+        logger_factory=lambda *_: structlog.PrintLogger(sys.stderr),
+    )
+
+
 class _Handler(logging.StreamHandler):  # type: ignore[type-arg]
     def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
         """The default prints the message and its arguments as they are."""

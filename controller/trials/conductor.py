@@ -71,9 +71,7 @@ class Conductor:
         # Or an author could withdraw each proposal whose trial was going badly, and share it anew.
         counts = ending["state"] == "finished" or report.with_proposal.passes < report.without.passes
         end = update(trials).where(trials.c.id == trial.id, trials.c.state == "running").values(ending)
-        with self._library.writing(SYSTEM) as (_, draft):
-            if draft.connection.execute(end).rowcount and counts:
-                sign_report(draft, draft.holdings.proposals[trial.proposal], report)
+        sign_report(self._library, trial.proposal, report, lambda c: c.execute(end).rowcount > 0 and counts)
 
     def _start_runs(self, connection: Connection) -> list[str]:
         room = self._settings.parallel - connection.execute(select(func.count()).where(_started)).scalar_one()

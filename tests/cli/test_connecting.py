@@ -7,7 +7,7 @@ from controller.client import checked_url
 from controller.errors import Invalid
 
 SERVER = {"fastapi", "uvicorn", "sqlalchemy", "openai", "docker", "rq", "redis"}
-CLIENT = {"cli", "client", "errors", "home", "login"}
+CLIENT = {"clock", "display", "ids", "text", "cli", "client", "errors", "home", "login"}
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_a_local_serve_needs_no_login(hermetic, bubblewrap):
     server.type("n\n")
     server.expect("Hermetic is serving at")
     assert (hermetic.home / "config.yaml").read_text() == "egress:\n  allow: [packages]\n"
-    assert hermetic.ok(None, "users", "list") == "NAME   ROLE\nadmin  admin\n"
+    assert hermetic.ok(None, "users", "list") == "NAME   ROLE   STATE\nadmin  admin  enabled\n"
     assert "No model is configured" in hermetic.fails(None, "run", "Hello.")
     server.press_ctrl_c()
     assert server.wait() == 0

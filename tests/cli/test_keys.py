@@ -142,5 +142,5 @@ def test_damage_does_not_stop_a_compromise_from_being_declared(team, ana, operat
     }
     with team.service.database.write() as connection:
         connection.exec_driver_sql("INSERT INTO ledger SELECT count(*), x'00', x'00' FROM ledger")
-    assert "is refused" in operator(team, "compromised", "provenance").stderr
+    assert "no valid signature" in operator(team, "compromised", "provenance").stderr
     assert operator(team, "list").stdout.count("compromised from record 0") == 2

@@ -1,13 +1,15 @@
 """The real service in this process, a scripted model behind it, and people who use it over HTTP."""
 
 import itertools
+import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 import httpx2
 import pytest
 
+from controller.database import Database
 from controller.demo.scripted import ScriptedModel, call, say
 from controller.library.approvals import Consent
 from controller.server import Server
@@ -19,10 +21,10 @@ ADMIN_TOKEN = "admin-token-for-tests"
 
 def eventually(probe, seconds=60):
     """The first true value of `probe()`."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.02
     while not (value := probe()):
         assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.2, 0.15))
     return value
 
 
@@ -194,13 +196,25 @@ def environment(model, **settings):
     return {f"HERMETIC_{key.upper()}": str(value) for key, value in (defaults | settings).items()}
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    """A file with the schema, which is quicker to copy than to migrate."""
+    home = tmp_path_factory.mktemp("empty")
+    with closing(Database(load_settings(home, {}))) as database:
+        database.migrate()
+    return home / "hermetic.db"
+
+
 @pytest.fixture
-def serve(tmp_path, model, bubblewrap):
+def serve(tmp_path, model, bubblewrap, empty_database):
     """Starts the service on this test's home. `team.stop()` ends it early, as before a restart."""
     with ExitStack() as stack:
 
         def start(stores=None, **settings):
             home = tmp_path / "home"
+            if not (stores or home.exists()):
+                home.mkdir(mode=0o700)
+                shutil.copy(empty_database, home)
             said = []
             environ = environment(model, **settings) | (stores or {})
             server = Server(load_settings(home, environ), "127.0.0.1", 0, said.append)
