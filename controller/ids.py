@@ -12,3 +12,7 @@ def new_id() -> str:
 
 def is_id(text: str) -> bool:
     return re.fullmatch(r"[0-9a-f]{24}", text) is not None
+
+
+def made_at(identifier: str) -> int:
+    return int(identifier[:11], 16)

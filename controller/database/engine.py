@@ -4,7 +4,7 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from alembic import command
@@ -44,6 +44,7 @@ class Database:
         self._reader = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         # SQLite's own busy handler sleeps and retries; threads queue better on a lock.
         self._writer = threading.Lock()
+        self._line = threading.Lock()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -52,10 +53,13 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self, *, lock: str | None = None) -> Iterator[Connection]:
-        """One transaction. Those that name the same `lock` run one at a time, across processes."""
+    def write(self, *, lock: str | None = None, urgent: bool = False) -> Iterator[Connection]:
+        """One transaction. Those that name the same `lock` run one at a time, across processes.
+
+        SQLite has one writer at a time, and an `urgent` one goes to the front of the line.
+        """
         if self.embedded:
-            with self._writer, self._engine.begin() as connection:
+            with nullcontext() if urgent else self._line, self._writer, self._engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         else:
@@ -166,8 +170,9 @@ def _sqlite(file: Path) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(file)),
         connect_args={"isolation_level": None, "timeout": 30},
-        pool_size=8,
-        max_overflow=8,
+        pool_size=16,
+        max_overflow=0,  # each new connection reads the whole schema
+        pool_use_lifo=True,
         hide_parameters=True,
     )
 

@@ -5,15 +5,16 @@ A running sandbox that the database knows needs nothing: its next use connects t
 
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import delete, select
+from sqlalchemy import delete, func, select
 
+from controller.accounts.tables import PEOPLE, users
 from controller.clock import DAY, now
 from controller.database import Database
 from controller.fleet.errands import logging_failure
 from controller.fleet.roster import Record, read_roster
 from controller.fleet.stops import Stops
 from controller.fleet.tables import LOCK, holds, sandboxes
-from controller.ids import is_id
+from controller.ids import is_id, made_at
 from controller.sandboxes import Backend
 
 
@@ -38,14 +39,15 @@ class Reconciler:
         # Read after the listing, because a sandbox's row is written before it is started.
         with self._database.read() as connection:
             unknown = running.keys() - set(connection.scalars(select(sandboxes.c.id)))
+            founded = connection.scalar(select(func.min(users.c.created_at)).where(PEOPLE)) or now()
         # A probe has no row and an id of another form. It is an orphan only if it stays.
         orphans = {sandbox_id for sandbox_id in unknown if is_id(sandbox_id) or sandbox_id in self._strangers}
         self._strangers = unknown
-        if orphans and self._is_current():
-            for sandbox_id in orphans:
+        is_current = bool(orphans) and self._is_current()
+        for sandbox_id in orphans:
+            if is_current and not (is_id(sandbox_id) and made_at(sandbox_id) < founded):
                 self._remove(sandbox_id)
-        else:  # their rows may be in a database that is yet to be restored
-            for sandbox_id in filter(running.get, orphans):
+            elif running[sandbox_id]:  # its row may be in a database that is yet to be restored
                 with logging_failure("stop a sandbox"):
                     self._backend.stop(sandbox_id)
         with self._database.write(lock=LOCK) as connection:

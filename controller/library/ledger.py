@@ -118,7 +118,8 @@ class Ledger:
         with self._lock:
             before = None
             try:
-                with self._database.write(lock="ledger") as connection:
+                # Every step in this process waits for this, and it may be a revocation.
+                with self._database.write(lock="ledger", urgent=True) as connection:
                     self._catch_up(connection)
                     before = self._verifier.mark()
                     yield (draft := Draft(connection, self._verifier, self._keyring, self._epoch))

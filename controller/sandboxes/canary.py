@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from typing import NoReturn
 
 import structlog
 
@@ -66,17 +67,22 @@ class Canary:
             self.tend()
             return
         self._try_if_due()
-        self.refuse_if_leaking()
         if not self.allows_starts:
-            raise OperatorError(f"No sandbox starts until its network isolation is proved. {self._doubt}")
+            self._refuse()
 
     def refuse_if_leaking(self) -> None:
-        """Waits for this process's first trial, or a restart would forget a leak."""
-        if not (self._due or self.accepted):
-            self._try_if_due()
-        if (leak := self._leak) and not self.accepted:
+        """A lapsed proof will do for a running sandbox. None will not, or a restart would forget a leak."""
+        if self.accepted or self._proved_until:
+            return
+        if self._leak:
             self.tend()
+            self._refuse()
+        self.require_proof()
+
+    def _refuse(self) -> NoReturn:
+        if leak := self._leak:
             raise OperatorError(f"Sandboxes are off. {leak}")
+        raise OperatorError(f"No sandbox is used until its network isolation is proved. {self._doubt}")
 
     def close(self) -> None:
         """Waits for a trial to remove its pods."""

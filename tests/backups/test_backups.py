@@ -151,10 +151,11 @@ def test_a_sandbox_that_was_in_the_pool_is_not_handed_out_a_second_time(serve):
     assert ben.session().exec("ls")["stdout"] == ""
 
 
-def test_a_start_on_an_empty_database_keeps_the_workspaces_for_the_restore(serve):
+@pytest.mark.parametrize("steps", [(), (create_skill("deploy"),)], ids=["no ledger", "a ledger"])
+def test_a_start_on_an_empty_database_keeps_the_workspaces_for_the_restore(serve, steps):
     team = serve()
     chat = team.admin.session()
-    chat.do(sh("echo walrus > notes"), create_skill("deploy"))
+    chat.do(sh("echo walrus > notes"), *steps)
     backup = backed_up(team)
     team.stop()
     for file in team.home.glob("hermetic.db*"):
@@ -163,5 +164,20 @@ def test_a_start_on_an_empty_database_keeps_the_workspaces_for_the_restore(serve
     team.service.fleet.tend()
     assert list(team.service.fleet.backend.list().values()) == [False]
     team.stop()
-    assert put_back(team, backup)
+    put_back(team, backup)
     assert serve().admin.chat(chat.id).exec("cat notes")["stdout"] == "walrus\n"
+
+
+def test_newer_workspaces_outlast_an_old_backup_until_it_is_confirmed(serve):
+    team = serve()
+    old = backed_up(team)
+    team.admin.do(sh("true"), create_skill("deploy"))
+    team.stop()
+    assert not put_back(team, old)
+    team = serve()
+    team.service.fleet.tend()
+    assert list(team.service.fleet.backend.list().values()) == [False]
+    team.admin.ok("POST", "/ledger/confirm", reason="Restored.")
+    team.stop()
+    backend = serve().service.fleet.backend
+    eventually(lambda: not backend.list())

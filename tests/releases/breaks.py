@@ -54,6 +54,8 @@ class Comparison:
             yield from (f"{at}.{name} is now required" for name in needed - given)
             yield from (f"{at} has a narrower {key}" for key in _narrowed(old, new))
         else:
+            if _values(new) and not _values(old) <= _values(new):
+                yield f"{at} has lost a value"
             yield from (f"{at}.{name} may now be missing" for name in (given - needed) & _fields(new).keys())
 
 
@@ -65,6 +67,10 @@ def _narrowed(old, new):
         yield "enum"
     if "default" in old and new.get("default") != old["default"]:
         yield "default"
+
+
+def _values(schema):
+    return set(schema.get("enum", [schema["const"]] if "const" in schema else ()))
 
 
 def _fits(old, new, sent):

@@ -14,7 +14,7 @@ from pathlib import Path
 from controller.api import create_app
 from controller.demo.scripted import ScriptedModel, call
 from controller.library.custody import Custody
-from controller.server import Server
+from controller.server import Server, log_only_trouble
 from controller.settings import load_settings
 from tests.support.team import Plans, Team, create_skill, environment, sh
 
@@ -81,6 +81,7 @@ def in_lines(value, depth):
 
 
 if __name__ == "__main__":
+    log_only_trouble()
     release = Path(__file__).parent / version("hermetic")
     if release.exists():
         raise SystemExit(f"{release} exists, and a release's samples never change. Raise the version first.")

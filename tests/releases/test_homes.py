@@ -29,6 +29,8 @@ def test_there_is_a_sample():
 @pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 def test_it_answers_as_it_did_verifies_and_goes_on(release, serve, hermetic, tmp_path):
     shutil.copytree(release / "home", tmp_path / "home")
+    for path in tmp_path.glob("home/sandboxes/*/*/**/*"):  # git keeps neither owners nor modes
+        path.chmod(0o755 if path.is_dir() else 0o644)
     team, people = serve(), json.loads((release / "people.json").read_text())
     for name, known in people.items():
         for path, then in known["replies"].items():

@@ -49,6 +49,7 @@ def search(document):
         (lambda d: search(d)["parameters"].pop(0), "request.query.q is gone"),
         (lambda d: search(d)["responses"].pop("200"), "reply.200 is gone"),
         (lambda d: schedule(d)["properties"].pop("user_id"), "items[].user_id is gone"),
+        (lambda d: d["components"]["schemas"]["Skill"]["properties"]["scope"]["enum"].pop(), "lost a value"),
         (lambda d: schedule(d)["required"].remove("id"), "id may now be missing"),
         (lambda d: schedule(d)["properties"]["created_at"].update(type="number"), "has another type"),
     ],

@@ -31,9 +31,10 @@ def test_a_trial_that_cannot_be_held_proves_nothing():
         canary.require_proof()
 
 
-def test_a_new_process_looks_for_a_leak_before_it_uses_a_running_sandbox():
-    canary, _ = canary_with(Leak("Open."))
-    with pytest.raises(OperatorError, match=r"Sandboxes are off\. Open"):
+@pytest.mark.parametrize("outcome", [Leak("Open."), OperatorError("No room.")])
+def test_a_new_process_needs_a_proof_before_it_uses_a_running_sandbox(outcome):
+    canary, _ = canary_with(outcome)
+    with pytest.raises(OperatorError, match=str(outcome)):
         canary.refuse_if_leaking()
 
 
@@ -60,11 +61,12 @@ def test_an_accepted_risk_is_a_gap_whatever_the_trials_say():
     canary.refuse_if_leaking()
 
 
-def test_a_warm_sandbox_is_not_handed_out_without_a_proof(serve):
+def test_a_warm_sandbox_is_not_handed_out_on_a_lapsed_proof(serve):
     team = serve(sandbox__warm_pool=1)
     team.service.fleet.tend()
     (warm,) = boots(team)
     canary = team.service.fleet.backend.canary = canary_with(OperatorError("No room."), None)[0]
+    canary._proved_until = 1e-9  # one that has lapsed
     before, after = team.admin.session(), team.admin.session()
     with pytest.raises(OperatorError):
         canary.require_proof()
