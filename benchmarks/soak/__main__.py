@@ -124,6 +124,7 @@ def main() -> None:
             "Every accepted message is logged once, and its turn finished": (
                 fault for history in histories for fault in checks.lost_messages(history)
             ),
+            "Three in four commands succeeded": checks.too_many_failures(histories),
             "No command ran twice": (
                 fault for history in histories for fault in checks.repeated_commands(history)
             ),

@@ -1,7 +1,7 @@
 """What must hold after a soak. Each check is a pure function that yields what is wrong."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from controller.demo.scripted import Json
@@ -52,6 +52,13 @@ def lost_work(history: History) -> Iterator[str]:
     for result in history.of_type("tool_result"):
         if not result["failed"] and (mark := result["text"].split()[0]) not in history.marks:
             yield f"Command {mark} in {history.session} succeeded, but its mark is not in the workspace."
+
+
+def too_many_failures(histories: Iterable[History]) -> Iterator[str]:
+    """Kills fail a few. If most failed, the other checks would have little to go on."""
+    failed = [result["failed"] for history in histories for result in history.of_type("tool_result")]
+    if sum(failed) >= len(failed) / 4:
+        yield f"{sum(failed)} of {len(failed)} commands failed."
 
 
 def leftovers(containers: list[Json], volumes: list[Json]) -> Iterator[str]:
