@@ -113,7 +113,10 @@ def test_a_command_whose_worker_is_gone_is_not_stopped(serve, installation):
 
 
 def test_the_reconciler_leaves_another_installations_sandboxes_alone(installation, on_backend, tmp_path):
-    ours, theirs = (installation(home=tmp_path / name, **on_backend).fleet for name in ("ours", "theirs"))
+    services = [installation(home=tmp_path / name, **on_backend) for name in ("ours", "theirs")]
+    for service in services:
+        service.accounts.ensure_admin(None)
+    ours, theirs = (service.fleet for service in services)
     same_id = new_id()
     for fleet in (ours, theirs):
         fleet.backend.start(same_id, LIMITS)
