@@ -14,6 +14,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import URL, Connection, Engine, MetaData, Table, create_engine, event, func, make_url, select
 from sqlalchemy.engine.interfaces import DBAPIConnection
 from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.pool import NullPool
 
 from controller.database import roles
 from controller.errors import OperatorError
@@ -139,9 +140,17 @@ def _drop_all(connection: Connection) -> None:
         connection.exec_driver_sql("DROP FUNCTION IF EXISTS search_index_queue CASCADE")
     for name in ("search_index", "search_index_terms", "alembic_version"):
         connection.exec_driver_sql(f"DROP TABLE IF EXISTS {name}")
+    ours = _migrated_tables()
     for table in reversed(own_tables(connection)):
-        if table.name in metadata.tables:
+        if table.name in ours:
             table.drop(connection)
+
+
+def _migrated_tables() -> set[str]:
+    """`metadata` knows only the tables that this process has imported."""
+    with create_engine("sqlite://", poolclass=NullPool).begin() as scratch:
+        _upgrade(scratch)
+        return {table.name for table in own_tables(scratch)}
 
 
 def _upgrade(connection: Connection, to: str = "head") -> bool:

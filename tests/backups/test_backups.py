@@ -41,7 +41,9 @@ def test_a_backup_moves_everything_to_a_new_machine_and_either_database(stores, 
     remove_sandboxes(team.home, team.service.installation)
     shutil.rmtree(team.home)
 
-    assert "ledger confirm" in hermetic(None, "restore", str(tmp_path / "backup"), **home, **stores).stderr
+    for again in ([], ["--replace"]):
+        restored = hermetic(None, "restore", str(tmp_path / "backup"), *again, **home, **stores)
+        assert "ledger confirm" in restored.stderr
     team = serve(stores)
     ana = team.person(ana.token)
     assert "ledger confirm" in ana.get("/skills").json()["detail"]
