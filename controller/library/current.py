@@ -1,4 +1,4 @@
-"""The signed, expiring list of the team's skills, and its verifier (no I/O): see docs/topics/pulling.md.
+"""The signed, expiring list of the team's skills, and its verifier (no I/O): see docs/topics/formats.md.
 
 1. The root's sound promotion key signed the list, as a list, for the root's installation.
 2. It has been issued, and has not expired.
