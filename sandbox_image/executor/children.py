@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import gc
 import os
 import signal
 from collections.abc import Callable, Mapping
@@ -27,21 +28,15 @@ def leave_keyring() -> None:
 class Child:
     """A process that leads its own session, and adopts its descendants' orphans while it lives."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        argv: list[str],
-        fds: Mapping[int, int],
-        environment: Mapping[str, str],
-        folder: str = os.path.dirname(__file__),
-    ) -> None:
-        """`fds` maps each of the child's descriptors to one of the executor's."""
+    def __init__(self, loop: Loop, work: Callable[[], int], fds: Mapping[int, int]) -> None:
+        """`work` gives its exit code. `fds` maps each of the child's descriptors to one of the executor's."""
         self.exit_code: int | None = None
         self.bell = Bell()
         self.pid = os.fork()
         if not self.pid:
             try:
-                _become(argv, fds, environment, folder)
+                _leave_executor(fds)
+                os._exit(work())
             finally:
                 os._exit(127)
         loop.on_exit(self.pid, self._exited)
@@ -61,21 +56,19 @@ class Child:
             return any(process.parent == self.pid for process in living())
 
 
-def _become(argv: list[str], fds: Mapping[int, int], environment: Mapping[str, str], folder: str) -> None:
+def _leave_executor(fds: Mapping[int, int]) -> None:
+    """Until it starts a program, the child is a copy of the executor, and as closed to commands as that."""
+    gc.freeze()  # the executor's objects must not close descriptors whose numbers are used again
+    signal.set_wakeup_fd(-1)
     os.setsid()
     prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
-    # When memory runs out, the kernel should take any command before the executor.
-    with suppress(OSError):
-        os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     clear_of_targets = max(fds) + 1
     moved = {target: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, clear_of_targets) for target, fd in fds.items()}
     for target, fd in moved.items():
         os.dup2(fd, target)
-    os.chdir(folder)
-    os.execve(argv[0], argv, environment)
+    for fd in {int(name) for name in os.listdir("/proc/self/fd")} - fds.keys():
+        with suppress(OSError):  # the listing's own
+            os.close(fd)
 
 
 class Process(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from sandbox_image.executor import connector, files, folders
+from sandbox_image.executor import connector, files, transfers
 from sandbox_image.executor.background import Background
 from sandbox_image.executor.children import PR_SET_DUMPABLE, leave_keyring, prctl
 from sandbox_image.executor.commands import Commands
@@ -86,11 +86,6 @@ def _operations(loop: Loop, options: Mapping[str, str]) -> dict[str, Operation]:
     async def busy(channel: Channel, request: Message) -> Message:
         return {"busy": watchdog.busy()}
 
-    async def snapshot(channel: Channel, request: Message) -> Message:
-        from sandbox_image.executor import snapshots  # an idle executor does without it
-
-        return await snapshots.serve(loop, quota, channel, request)
-
     return {
         "hello": hello,
         "busy": busy,
@@ -98,9 +93,9 @@ def _operations(loop: Loop, options: Mapping[str, str]) -> dict[str, Operation]:
         "stat": files.describe,
         "read_file": files.read,
         "write_file": partial(files.write, quota),
-        "read_folder": partial(folders.read, loop),
-        "write_folder": partial(folders.write, loop, quota),
-        "snapshot": snapshot,
+        "read_folder": partial(transfers.read_folder, loop),
+        "write_folder": partial(transfers.write_folder, loop, quota),
+        "snapshot": partial(transfers.snapshot, loop, quota),
         "spawn": background.spawn,
         "processes": background.describe_all,
         "process_log": background.log,

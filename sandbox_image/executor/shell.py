@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import ExitStack, suppress
+from typing import NoReturn
 
 from sandbox_image.executor import trust, tunnel
 from sandbox_image.executor.children import Child
@@ -36,6 +37,15 @@ DEFAULTS = {
 }
 
 
+def _become_bash() -> NoReturn:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    os.chdir(os.path.dirname(__file__))
+    # Given now, the locale is loaded once and not for each command.
+    environment = {"LANG": DEFAULTS["LANG"], "SHELL": "/bin/bash", "__hermetic_driver": DRIVER}
+    os.execve("/bin/bash", ["/bin/bash", "--norc", "-c", PARENT], environment)
+
+
 class Bash:
     """A parent that runs no command itself, and the fresh bash that it has forked for the next one.
 
@@ -65,9 +75,7 @@ class Bash:
             status, fds[STATUS_FD] = pipe(taps, theirs)
             stdout, fds[1] = pipe(taps, ours)
             stderr, fds[STDERR_FD] = pipe(taps, ours)
-            # Given now, the locale is loaded once and not for each command.
-            environment = {"LANG": DEFAULTS["LANG"], "SHELL": "/bin/bash", "__hermetic_driver": DRIVER}
-            self.parent = Child(loop, ["/bin/bash", "--norc", "-c", PARENT], fds, environment)
+            self.parent = Child(loop, _become_bash, fds)
             taps.pop_all()
             self._owned = ours.pop_all()
         self._outputs = (fds[1], fds[STDERR_FD])

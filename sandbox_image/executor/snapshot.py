@@ -1,4 +1,4 @@
-"""A program that lists, reads or restores the workspace. It exits with an errno, and says why.
+"""Listing, reading and restoring the workspace.
 
 A listing is a RECORD and a path for each entry, folders before what they hold. The workspace's own path is
 empty. Content, which for a link is its target, is pieces with a LENGTH each; a short piece is the last.
@@ -8,13 +8,12 @@ import errno
 import os
 import stat
 import struct
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from io import BufferedReader
+from io import BufferedReader, BufferedWriter
 
-from sandbox_image.executor.protocol import CHUNK, MIB, WORKSPACE
+from sandbox_image.executor.protocol import MIB, WORKSPACE
 
 RECORD = struct.Struct("!HQqH")  # mode, size, stamp, length of the path
 LENGTH = struct.Struct("!i")
@@ -105,22 +104,22 @@ def _open(path: bytes) -> BufferedReader | bytes | None:
         return open(whole, "rb") if stat.S_ISREG(mode) else None
 
 
-def _take(size: int) -> bytes:
-    if len(data := sys.stdin.buffer.read(size)) < size:
+def _take(source: BufferedReader, size: int) -> bytes:
+    if len(data := source.read(size)) < size:
         raise OSError(errno.ECANCELED, "The upload was cut short")
     return data
 
 
-def _length() -> int:
-    return int(LENGTH.unpack(_take(LENGTH.size))[0])
+def _length(source: BufferedReader) -> int:
+    return int(LENGTH.unpack(_take(source, LENGTH.size))[0])
 
 
-def restore() -> None:
+def restore(source: BufferedReader) -> None:
     """Reads a count, a listing, and content for each file and link. It is harmless to run it again."""
     modes = {}
-    for _ in range(_length()):
-        mode, _, _, length = RECORD.unpack(_take(RECORD.size))
-        modes[_take(length)] = mode
+    for _ in range(_length(source)):
+        mode, _, _, length = RECORD.unpack(_take(source, RECORD.size))
+        modes[_take(source, length)] = mode
     for path, status in reversed(list(_walk(0o700, None))):
         if path and stat.S_IFMT(status.st_mode) != stat.S_IFMT(modes.get(path, 0)):
             with suppress(FileNotFoundError):
@@ -128,7 +127,7 @@ def restore() -> None:
     for path, mode in modes.items():
         whole = ROOT + b"/" + path
         if has_content(mode):
-            _write(whole, mode)
+            _write(source, whole, mode)
         elif not os.path.lexists(whole):
             os.mkdir(whole) if stat.S_ISDIR(mode) else os.mknod(whole, mode)
     # Last, and from the inside out, since a folder may be read-only.
@@ -137,17 +136,17 @@ def restore() -> None:
             os.chmod(whole, mode)
 
 
-def _write(path: bytes, mode: int) -> None:
-    if (length := _length()) in (KEEP, GONE):
+def _write(source: BufferedReader, path: bytes, mode: int) -> None:
+    if (length := _length(source)) in (KEEP, GONE):
         return
     draft = os.path.join(os.path.dirname(path), f".hermetic-{os.urandom(8).hex()}".encode())
     try:
         if stat.S_ISLNK(mode):
-            os.symlink(_take(length), draft)
+            os.symlink(_take(source, length), draft)
         else:
             with open(draft, "xb") as file:
-                while file.write(_take(length)) == PIECE:
-                    length = _length()
+                while file.write(_take(source, length)) == PIECE:
+                    length = _length(source)
             os.chmod(draft, mode)
         os.replace(draft, path)
     finally:
@@ -155,21 +154,11 @@ def _write(path: bytes, mode: int) -> None:
             os.unlink(draft)
 
 
-def main(action: str) -> int:
-    try:
-        with ExitStack() as relock, open(1, "wb", buffering=CHUNK, closefd=False) as output:
-            if action == "list":
-                output.writelines(listing(relock))
-            elif action == "read":
-                output.writelines(contents(sys.stdin.buffer.read().split(b"\0")))
-            else:
-                restore()
-    except OSError as error:
-        subject = f": {os.fsdecode(error.filename)}" if error.filename else ""
-        sys.stderr.write(f"{error.strerror or error}{subject}")
-        return error.errno or errno.EIO
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+def serve(action: str, paths: bytes, source: BufferedReader, output: BufferedWriter) -> None:
+    if action == "list":
+        with ExitStack() as relock:
+            output.writelines(listing(relock))
+    elif action == "read":
+        output.writelines(contents(paths.split(b"\0")))
+    else:
+        restore(source)

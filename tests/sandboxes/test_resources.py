@@ -28,6 +28,13 @@ def test_running_out_of_memory_is_named(tight):
     assert (after.stdout, after.cause) == ("intact", None)
 
 
+def test_the_kernel_takes_a_command_before_the_executor(tight):
+    ours, executors = map(
+        int, run(tight, "cat /proc/self/oom_score_adj /proc/1/oom_score_adj").stdout.split()
+    )
+    assert ours == 1000 > executors
+
+
 def test_a_full_tmp_is_named(tight):
     assert run(tight, "head -c 60M /dev/zero > /tmp/fill").cause == "out_of_disk"
     assert run(tight, "rm /tmp/fill").exit_code == 0
