@@ -143,7 +143,7 @@ class Accounts:
 
     def _note_use(self, actor: Actor, row: Row[*tuple[Any, ...]]) -> None:
         unchanged = (tokens.c.id == row.token) & (tokens.c.last_used_at == row.last_used_at)
-        with self._database.write() as connection:
+        with self._database.write(urgent=True) as connection:
             first = connection.execute(update(tokens).where(unchanged).values(last_used_at=now())).rowcount
             if first and now() - (row.last_used_at or 0) >= LOGIN_PAUSE:
                 audit.record(connection, actor, "login", actor.name, token=row.token, issued_by=row.issued_by)

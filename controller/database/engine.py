@@ -46,6 +46,7 @@ class Database:
         # SQLite's own busy handler sleeps and retries; threads queue better on a lock.
         self._writer = threading.Lock()
         self._line = threading.Lock()
+        self._kept: Connection | None = None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -60,7 +61,7 @@ class Database:
         SQLite has one writer at a time, and an `urgent` one goes to the front of the line.
         """
         if self.embedded:
-            with nullcontext() if urgent else self._line, self._writer, self._engine.begin() as connection:
+            with nullcontext() if urgent else self._line, self._sole_writer() as connection:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 yield connection
         else:
@@ -68,6 +69,19 @@ class Database:
                 if lock:
                     connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(lock.encode()))))
                 yield connection
+
+    @contextmanager
+    def _sole_writer(self) -> Iterator[Connection]:
+        """Writers hand one connection on: it keeps its page cache, and they never wait for the pool."""
+        with self._writer:
+            connection, self._kept = self._kept or self._engine.connect(), None
+            try:
+                with connection.begin():
+                    yield connection
+            except BaseException:
+                connection.close()  # a commit that failed may have left its transaction open
+                raise
+            self._kept = connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
@@ -124,6 +138,10 @@ class Database:
             raise OperatorError(f"Cannot {purpose}: {cause}") from None
 
     def close(self) -> None:
+        with self._writer:
+            if self._kept:
+                self._kept.close()
+                self._kept = None
         self._engine.dispose()
 
 

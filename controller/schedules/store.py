@@ -97,8 +97,8 @@ class Schedules:
             return paging.cut([Run(**row) for row in rows], lambda run: run.id)
 
     def pause_those_naming(self, skill: str) -> None:
-        """Everyone's, when the team's skill of that name is revoked."""
-        with self._database.write() as connection:
+        """Everyone's, when the team's skill of that name is revoked. The revocation waits for this."""
+        with self._database.write(urgent=True) as connection:
             active = connection.execute(
                 select(schedules).where(schedules.c.next_run_at.is_not(None))
             ).mappings()
