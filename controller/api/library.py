@@ -31,6 +31,11 @@ class Sharing(Body):
     """Events of the session that taught the skill, by `seq`, to copy for the reviewer."""
 
 
+class SkillSharing(Sharing):
+    digest: str | None = Field(None, min_length=1, max_length=200)
+    """The version that was read. If the skill has changed since, nothing is shared."""
+
+
 class Revocation(Body):
     reason: Reason
     cascade: bool = True
@@ -70,9 +75,9 @@ def delete_skill(service: TheService, actor: Caller, name: str) -> None:
 
 
 @router.post("/skills/{name}/share", status_code=201)
-def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | None = None) -> Summary:
-    body = body or Sharing()
-    return service.proposals.share_skill(actor, name, body.note, body.events)
+def share_skill(service: TheService, actor: Caller, name: str, body: SkillSharing | None = None) -> Summary:
+    body = body or SkillSharing()
+    return service.proposals.share_skill(actor, name, body.note, body.events, body.digest)
 
 
 @router.post("/skills/{name}/revoke")

@@ -72,8 +72,8 @@ def share(
 ) -> None:
     """Propose one of your skills to the team. Its cases go with it, so they are printed first."""
     with connect() as client:
-        _show_cases(client, name, ask=not yes and sys.stdin.isatty())
-        proposal = client.post(route("skills", name, "share"), note=note, events=events or [])
+        seen = _show_cases(client, name, ask=not yes and sys.stdin.isatty())
+        proposal = client.post(route("skills", name, "share"), note=note, events=events or [], digest=seen)
     if as_json:
         return say_json(proposal)
     return say(
@@ -81,15 +81,18 @@ def share(
     )
 
 
-def _show_cases(client: Client, name: str, *, ask: bool) -> None:
-    """On standard error, with the question, so that both are seen when the output is piped."""
+def _show_cases(client: Client, name: str, *, ask: bool) -> str | None:
+    """On standard error, so that they are seen when the output is piped. Returns their skill's digest."""
     with suppress(NotFound):  # sharing it says why
+        digest: str = client.get(route("skills", name), scope="private")["digest"]
         if cases := client.items(route("skills", name, "cases"), scope="private"):
             say_cases(cases, remark)
             if ask and not confirm(f"\nShare {name} with these cases?"):
                 raise Invalid(
                     f"Nothing was shared. Drop a case with `hermetic skills cases remove {name} ID`."
                 )
+        return digest
+    return None
 
 
 @app.command()

@@ -33,6 +33,8 @@ WHY_CLOSED = {
     "withdrawn": "Its author took it back, or it was revoked or learned from something that was.",
 }
 
+CHANGED = "It has just changed. Look at it, then share it again."
+
 
 class Decision(BaseModel):
     action: str
@@ -84,11 +86,16 @@ class Proposals:
         self._accounts = accounts
         self._sessions = sessions
 
-    def share_skill(self, actor: Actor, name: str, note: str, events: list[int]) -> Summary:
+    def share_skill(
+        self, actor: Actor, name: str, note: str, events: list[int], seen: str | None = None
+    ) -> Summary:
+        """`seen` is the digest of the version that its author has read."""
         with self._library.reading(actor) as catalog:
             if not catalog.find(name, "private") and catalog.find(name, "team"):
                 raise Conflict(f"The team already has {name}, and you have no version of your own.")
             version, revision = catalog.open(name, "private")
+        if seen not in (None, version.digest):
+            raise Conflict(CHANGED)
         runnable_cases(revision)
         return self._share(actor, version, note, events)
 
@@ -107,7 +114,7 @@ class Proposals:
         evidence = Evidence(note=note, events=self._copy(actor, taught, events))
         with self._library.writing(actor) as (catalog, draft):
             if catalog.active(version.slot) != version:
-                raise Conflict("It has just changed. Look at it, then share it again.")
+                raise Conflict(CHANGED)
             if (theirs := catalog.active(destination(catalog, version))) and theirs.digest == version.digest:
                 raise Conflict("The team already has this version.")
             refuse_revoked(catalog, version.slot.kind, catalog.revision(version.digest))

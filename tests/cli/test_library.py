@@ -52,6 +52,17 @@ def test_a_terminal_is_asked_before_an_approval(hermetic, team, ana):
         assert ana.ok("GET", f"/proposals/{proposal}")["state"] == state
 
 
+def test_a_case_that_came_while_its_owner_was_reading_is_not_shared(hermetic, ana):
+    ana.do(create_skill("build"))
+    ana.ok("POST", "/skills/build/cases", prompt="Build it.", check="true")
+    terminal = hermetic.terminal(ana, "skills", "share", "build")
+    terminal.expect("[y/N]")
+    ana.ok("POST", "/skills/build/cases", prompt="Build my private thing.", check="true")
+    terminal.type("y\n")
+    terminal.expect("has just changed")
+    assert (terminal.wait(), ana.items("/proposals")) == (1, [])
+
+
 def test_the_author_sees_why_it_was_rejected(hermetic, team, ana):
     ana.do(create_skill("build"))
     proposal = ana.share("build")["id"]

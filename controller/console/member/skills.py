@@ -8,7 +8,7 @@ from controller.api.parameters import Paged
 from controller.console.forms import Text
 from controller.console.pages import Visitor, go, new_router
 from controller.database import Paging
-from controller.errors import Conflict, Invalid, TooLarge
+from controller.errors import Invalid, TooLarge
 from controller.library.catalog import Scope
 
 HELD = "The change is held until you accept it."
@@ -64,9 +64,7 @@ def remove_case(visit: Visitor, name: str, case: Text) -> Response:
 
 @router.post("/{name}/share")
 def share(visit: Visitor, name: str, digest: Text, note: Text = "") -> Response:
-    if api.get_skill(visit.service, visit.actor, name).digest != digest:
-        raise Conflict("The skill has changed since you opened this page. Reload it, and read it again.")
-    proposal = api.share_skill(visit.service, visit.actor, name, api.Sharing(note=note))
+    proposal = api.share_skill(visit.service, visit.actor, name, api.SkillSharing(note=note, digest=digest))
     return go(f"/proposals/{proposal.id}", "It is proposed to the team.")
 
 
