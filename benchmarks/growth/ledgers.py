@@ -9,21 +9,19 @@ from sqlalchemy import Connection, Table, insert
 from benchmarks.growth.prose import Prose
 from controller.accounts import OPERATOR, Actor
 from controller.accounts.users import actor_of, add_user
-from controller.clock import now
 from controller.database import Database
 from controller.ids import new_id
 from controller.installation import open_keys
 from controller.library import records as r
 from controller.library.catalog import SKILL_FILE, team_slot
+from controller.library.ledger import sign_record
 from controller.library.revision import File, Revision
 from controller.library.sharing import Evidence, Submission
 from controller.library.storage import put_attachment
 from controller.library.tables import records, revision_files
-from controller.library.verifier import key_for
 from controller.sessions.events import Observed, Span
 from controller.settings import Settings
 from controller.signing.checkpoints import Checkpoint, sign_checkpoint
-from controller.signing.envelopes import sign_envelope
 from controller.signing.keys import ALL_PURPOSES, Keyring
 from controller.signing.merkle import Tree
 
@@ -88,17 +86,8 @@ class _Loader:
         return digest
 
     def _sign(self, actor: Actor, slot: r.Slot, digest: str, change: r.Change) -> None:
-        record = r.Record(
-            origin=self._keyring.root.origin,
-            index=self._tree.size,
-            prior=self._tree.root.hex(),
-            at=now(),
-            actor=actor.id,
-            slot=slot,
-            digest=digest,
-            change=change,
-        )
-        envelope = sign_envelope(record.to_statement(), self._keyring.private(key_for(change)))
+        head = Checkpoint(self._tree.size, self._tree.root)
+        envelope = sign_record(self._keyring, head, actor, slot, digest, change)
         self._tree = self._tree.add(envelope)
         checkpoint = sign_checkpoint(Checkpoint(self._tree.size, self._tree.root), self._keyring)
-        self._rows[records].append({"position": record.index, "envelope": envelope, "checkpoint": checkpoint})
+        self._rows[records].append({"position": head.size, "envelope": envelope, "checkpoint": checkpoint})

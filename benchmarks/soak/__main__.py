@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import closing
 
 import psutil
 
@@ -16,6 +17,9 @@ from benchmarks.soak import checks, script
 from benchmarks.soak.checks import Footprint, History
 from benchmarks.soak.kills import MEAN_PAUSE_SECONDS, Killer
 from benchmarks.soak.users import User
+from controller.database import Database
+from controller.fleet.roster import read_roster
+from controller.settings import load_settings
 
 WARM_UP = 0.25
 REST_SECONDS = 15
@@ -48,11 +52,14 @@ def footprints_at_rest(processes: Mapping[str, psutil.Process]) -> dict[str, Foo
 
 def left_behind(deployed: rig.Deployment) -> list[str]:
     deadline = time.monotonic() + TIDY_SECONDS
-    while (
-        left := list(checks.leftovers(deployed.containers(), deployed.volumes()))
-    ) and time.monotonic() < deadline:
-        time.sleep(1)
-    return left
+    with closing(Database(load_settings(deployed.home, deployed.environ))) as database:
+        while True:
+            with database.read() as connection:
+                warm = [record.id for record in read_roster(connection) if record.state == "warm"]
+            left = list(checks.leftovers(deployed.containers(), deployed.volumes(), warm))
+            if not left or time.monotonic() > deadline:
+                return left
+            time.sleep(1)
 
 
 def report_work(histories: Sequence[History], killers: Sequence[Killer]) -> None:
@@ -92,9 +99,10 @@ def main() -> None:
     size = parser.parse_args()
     print_machine()
     print(f"{size.seconds} seconds with {size.users} users, seed {size.seed}.", flush=True)
+    room = {"sandbox__max_total": 2 * size.users + checks.WARM_POOL, "sandbox__warm_pool": checks.WARM_POOL}
     with (
         rig.scripted_model(script.answer) as model,
-        rig.deployment(model, workers=2, sandbox__max_total=2 * size.users) as deployed,
+        rig.deployment(model, workers=2, **room) as deployed,
     ):
         names = [f"user-{number}" for number in range(size.users)]
         users = [User(deployed.user(name), random.Random(f"{size.seed} {name}")) for name in names]
@@ -131,7 +139,7 @@ def main() -> None:
             "Every command that succeeded left its mark": (
                 fault for history in histories for fault in checks.lost_work(history)
             ),
-            "No container or volume is left": left,
+            "No container or volume is left, but the warm pool's": left,
             "The API and the spared worker live, and did not grow": [*ended, *checks.growth(before, after)],
         }
     )

@@ -28,6 +28,7 @@ class Footprint(NamedTuple):
 
 # Pools of connections, and the allocator, keep some of the most that they have ever needed.
 SLACK = Footprint(threads=2, files=10, mebibytes=16)
+WARM_POOL = 2
 
 
 def lost_messages(history: History) -> Iterator[str]:
@@ -61,9 +62,12 @@ def too_many_failures(histories: Iterable[History]) -> Iterator[str]:
         yield f"{sum(failed)} of {len(failed)} commands failed."
 
 
-def leftovers(containers: list[Json], volumes: list[Json]) -> Iterator[str]:
-    yield from (f"The container {container['Names'][0]} is left." for container in containers)
-    yield from (f"The volume {volume['Name']} is left." for volume in volumes)
+def leftovers(containers: list[Json], volumes: list[Json], warm: list[str]) -> Iterator[str]:
+    """`warm` has the ids of the sandboxes that the service counts as its pool."""
+    if len(warm) > WARM_POOL:
+        yield f"The warm pool grew to {len(warm)}."
+    names = [("container", c["Names"][0]) for c in containers] + [("volume", v["Name"]) for v in volumes]
+    yield from (f"The {kind} {name} is left." for kind, name in names if not any(i in name for i in warm))
 
 
 def growth(before: Mapping[str, Footprint], after: Mapping[str, Footprint]) -> Iterator[str]:

@@ -36,7 +36,7 @@ class Fleet:
         database: Database,
         backend: Backend,
         settings: SandboxSettings,
-        is_current: Callable[[], bool] = lambda: True,
+        is_current: Callable[[], bool],
     ) -> None:
         """`is_current` is false while the database may have lost rows. No workspace is an orphan then."""
         self.backend = backend

@@ -34,6 +34,22 @@ CUT_OFF = (
 )
 
 
+def sign_record(
+    keyring: Keyring, after: Checkpoint, actor: Actor, slot: Slot, digest: str, change: Change
+) -> bytes:
+    record = Record(
+        origin=keyring.root.origin,
+        index=after.size,
+        prior=after.root.hex(),
+        at=now(),
+        actor=actor.id,
+        slot=slot,
+        digest=digest,
+        change=change,
+    )
+    return sign_envelope(record.to_statement(), keyring.private(key_for(change)))
+
+
 @dataclass(frozen=True)
 class Draft:
     """An open transaction on the ledger."""
@@ -57,24 +73,14 @@ class Draft:
 
     def append(self, actor: Actor, slot: Slot, digest: str, change: Change) -> None:
         head = self._verifier.head
-        record = Record(
-            origin=self._keyring.root.origin,
-            index=head.size,
-            prior=head.root.hex(),
-            at=now(),
-            actor=actor.id,
-            slot=slot,
-            digest=digest,
-            change=change,
-        )
-        envelope = sign_envelope(record.to_statement(), self._keyring.private(key_for(change)))
+        envelope = sign_record(self._keyring, head, actor, slot, digest, change)
         self._verifier.accept(envelope)
         checkpoint = sign_checkpoint(self.head, self._keyring)
-        row = {"position": record.index, "envelope": envelope, "checkpoint": checkpoint}
+        row = {"position": head.size, "envelope": envelope, "checkpoint": checkpoint}
         self.connection.execute(insert(records), row)
         if not isinstance(change, Write | Remove):
             facts = change.model_dump(include={"proposal", "signed_on", "cascade"}, exclude_none=True)
-            facts |= {"digest": digest, "record": record.index}
+            facts |= {"digest": digest, "record": head.size}
             audit.record(self.connection, actor, f"gate.{change.action}", str(slot), **facts)
 
 

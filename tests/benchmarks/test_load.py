@@ -40,8 +40,13 @@ def test_harm_to_a_session_fails_the_soak(events, marks, fault):
 
 
 def test_a_container_or_volume_that_is_left_fails_the_soak():
-    found = list(checks.leftovers([{"Names": ["/box"]}], [{"Name": "box.home"}]))
+    containers, volumes = (
+        [{"Names": ["/box"]}, {"Names": ["/w1"]}],
+        [{"Name": "box.home"}, {"Name": "w1.home"}],
+    )
+    found = list(checks.leftovers(containers, volumes, ["w1"]))
     assert found == ["The container /box is left.", "The volume box.home is left."]
+    assert list(checks.leftovers([], [], ["w1", "w2", "w3"])) == ["The warm pool grew to 3."]
 
 
 @pytest.mark.parametrize("what", Footprint._fields)

@@ -140,7 +140,8 @@ def test_the_reconciler_never_races_a_start_or_a_claim(stores, serve):
     def restart_again_and_again():
         service = team.service
         while not done.wait(0.05):
-            with closing(Fleet(service.database, service.fleet.backend, service.settings.sandbox)) as fleet:
+            fleet = Fleet(service.database, service.fleet.backend, service.settings.sandbox, lambda: True)
+            with closing(fleet):
                 fleet.tend()
 
     with ThreadPoolExecutor(4) as threads:
