@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from controller.cores import every_core
 from controller.errors import OperatorError
 from controller.home import write_private
 from controller.sandboxes.backend import SANDBOX_ID, Limits, checked_id
@@ -134,7 +135,7 @@ def _launch(folder: Path, arguments: list[str]) -> None:
         listener.listen(128)
         read_end, write_end = os.pipe()
         with os.fdopen(read_end, "rb") as report:
-            with os.fdopen(write_end, "wb"):
+            with os.fdopen(write_end, "wb"), every_core():
                 monitor = subprocess.Popen(
                     [bwrap, "--info-fd", str(write_end), *arguments, f"listen_fd={listener.fileno()}"],
                     stdin=subprocess.PIPE,

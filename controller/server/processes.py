@@ -19,6 +19,7 @@ from controller.api import create_app
 from controller.api.app import add_probes
 from controller.api.problems import answer_with_problems
 from controller.console import add_console
+from controller.cores import keep_to_one_core
 from controller.errors import Conflict, OperatorError
 from controller.imports.installing import install_skills
 from controller.login import Login, remember_local_service
@@ -131,7 +132,7 @@ def run_server(settings: Settings, host: str, port: int, logs: Log, *, worker: b
     terminal = sys.stdout.isatty()
     with Server(settings, host, port, logs.say, worker=worker, terminal=terminal, logs=logs) as server:
         arrived = catch_signals()
-        _tune()
+        _tune(settings)
         await_shutdown(arrived, settings)
         server.drain()
 
@@ -154,7 +155,7 @@ def run_worker(settings: Settings, logs: Log, host: str = "127.0.0.1", port: int
         worker.start()
         stack.callback(worker.stop)
         logs.say("The worker is running.")
-        _tune()
+        _tune(settings)
         await_shutdown(arrived, settings)
         app.state.draining.set()
         worker.drain(settings.operations.drain_seconds, logs.say)
@@ -169,10 +170,12 @@ def _worker_app(service: Service, worker: Worker) -> FastAPI:
     return app
 
 
-def _tune() -> None:
+def _tune(settings: Settings) -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 < soft < OPEN_FILES:  # the usual 1,024 would do for some 200 sessions
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < OPEN_FILES else OPEN_FILES, hard))
     gc.collect()
     gc.freeze()  # walking all that was imported would stall every thread at each full collection
+    if settings.operations.one_core:
+        keep_to_one_core()

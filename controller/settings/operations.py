@@ -18,6 +18,8 @@ class OperationsSettings(Section):
     """If set, `/metrics` needs it as a bearer token."""
     drain_seconds: float = Field(20, ge=0, le=3600)
     """How long model calls and requests in flight may take to finish after SIGTERM or Ctrl-C."""
+    one_core: bool = True
+    """On Linux, keep each process's threads together on a core that has time to spare, which is faster."""
     usage_days: int = Field(400, ge=0, le=MAX_DAYS)
     """Days to keep the tokens and cost of each model call. 0 keeps them for ever."""
     fault_count_days: int = Field(400, ge=0, le=MAX_DAYS)

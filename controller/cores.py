@@ -1,0 +1,81 @@
+"""Keeps a process's threads on one core, and moves them when another core has more time to spare.
+
+Python runs one thread at a time, so a second core adds little, and handing the interpreter from core to core
+costs a busy process up to a third of its time. Only Linux lets a process choose.
+"""
+
+import os
+import random
+import sys
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+EVERY_SECONDS = 1.0
+WORTH_A_MOVE = 0.25
+"""As a share of one core's time."""
+ALLOWED = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
+
+_moving = threading.Lock()
+
+
+def keep_to_one_core() -> None:
+    if len(ALLOWED) > 1:
+        threading.Thread(target=_follow_spare_time, name="cores", daemon=True).start()
+
+
+@contextmanager
+def every_core() -> Iterator[None]:
+    """For starting a program, which inherits the cores of the thread that starts it."""
+    with _moving:
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, ALLOWED)
+        try:
+            yield
+        finally:
+            os.sched_setaffinity(0, before)
+
+
+def better_cores(idle: Mapping[int, float], current: int | None, used: float) -> list[int]:
+    """`idle` is each core's idle share of the last while, and `used` is what this process took of its own."""
+    enough = max(idle.values(), default=0) - WORTH_A_MOVE
+    if current is not None and idle.get(current, -1) + used >= enough:
+        return []
+    return [core for core, share in idle.items() if share >= enough]
+
+
+def _follow_spare_time() -> None:
+    core = None
+    with suppress(OSError):  # a system that hides its cores' times, or refuses the choice
+        while True:
+            idle, used = _watch_cores()
+            # Processes that crowd one core all see the same figures, and must not all move together.
+            if (better := better_cores(idle, core, used)) and (core is None or random.random() < 0.5):
+                core = random.choice(better)
+                _move_to(core)
+
+
+def _watch_cores() -> tuple[dict[int, float], float]:
+    before, began, spent = _idle_seconds(), time.monotonic(), time.process_time()
+    time.sleep(EVERY_SECONDS)
+    after, took = _idle_seconds(), time.monotonic() - began
+    idle = {core: (after[core] - before[core]) / took for core in ALLOWED & after.keys() & before.keys()}
+    return idle, (time.process_time() - spent) / took
+
+
+def _idle_seconds() -> dict[int, float]:
+    rows = (line.split(maxsplit=6) for line in Path("/proc/stat").read_text().splitlines())
+    return {
+        int(name[3:]): (int(ticks[3]) + int(ticks[4])) / os.sysconf("SC_CLK_TCK")  # idle, and waiting for I/O
+        for name, *ticks in rows
+        if name.startswith("cpu") and name != "cpu"
+    }
+
+
+def _move_to(core: int) -> None:
+    with _moving:
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(OSError):  # the thread has ended, or the core was taken from this container
+                os.sched_setaffinity(int(thread.name), {core})
