@@ -20,7 +20,9 @@ class Libraries:
     def __init__(self, model: Model, scale: float, stack: ExitStack) -> None:
         self._model = model
         self._skills = sizes(1000, scale, least=1)
-        self._serving = Pair("`hermetic serve` starts, and verifies every record", judged=False)
+        self._serving = Pair(
+            "`hermetic serve` starts: it verifies every record and reads every skill", judged=False
+        )
         self._services = [self._serve(size, stack) for size in (USUAL, TENFOLD)]
         self._members = [deployed.user("ana") for deployed in self._services]
 

@@ -87,6 +87,9 @@ class Worker:
         ]
 
     def start(self) -> None:
+        # The first use verifies the ledger and reads every team skill. No session should wait for that.
+        with suppress(Unverified), self._resources.library.reading(SYSTEM) as catalog:
+            catalog.team_words()
         self._every(0, self._queue.take_job)
         self._vital = [
             self._every(0.2, self._leases.pass_on_interrupts, while_draining=True),

@@ -124,6 +124,12 @@ def test_a_damaged_skill_is_left_out_until_it_is_mended(shelves):
     assert shelves.find("staging") == ["deploy"]
 
 
+def test_it_is_built_before_the_first_session_needs_it(shelves, team, serve):
+    shelves.promote("deploy", "Use for staging.")
+    team.stop()
+    assert list(serve().service.library._team.words.names) == ["deploy"]
+
+
 def indexed(**descriptions):
     index = WordIndex()
     for name, description in descriptions.items():
