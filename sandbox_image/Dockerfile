@@ -16,7 +16,7 @@ WORKDIR /opt/hermetic
 # The link outlives an extending image's changes to PATH. The import leaves bytecode behind,
 # which a read-only root could not cache later.
 RUN ln -s "$(python3 -c 'import os, sys; print(os.path.realpath(sys.executable))')" python \
- && ./python -E -S -c "import runpy; from sandbox_image.executor import archive, connector, door, server, snapshot" \
+ && ./python -E -S -c "import runpy; from sandbox_image.executor import connector, door, server, snapshot, tars, upload" \
  && chmod +x sandbox_image/executor/bash \
  && chmod -R a+rX /opt/hermetic
 

@@ -57,7 +57,7 @@ class Child:
 
 
 def _leave_executor(fds: Mapping[int, int]) -> None:
-    """Until it starts a program, the child is a copy of the executor, and as closed to commands as that."""
+    """The child starts as a copy of the executor, and must keep none of its descriptors."""
     gc.freeze()  # the executor's objects must not close descriptors whose numbers are used again
     signal.set_wakeup_fd(-1)
     os.setsid()
@@ -69,6 +69,11 @@ def _leave_executor(fds: Mapping[int, int]) -> None:
     for fd in {int(name) for name in os.listdir("/proc/self/fd")} - fds.keys():
         with suppress(OSError):  # the listing's own
             os.close(fd)
+    # When memory runs out, the kernel should take any child before the executor.
+    prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)  # only such a process may say so
+    with suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+        score.write(b"1000")
+    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0)
 
 
 class Process(NamedTuple):

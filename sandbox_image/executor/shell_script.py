@@ -11,9 +11,7 @@ GO_FD, SCRIPT_FD, STATE_FD, STATUS_FD, STDERR_FD = range(240, 245)
 
 # Bash runs a script that has no #! line in a fork of itself, reset to a new shell with its own `$$`.
 # That costs a fraction of an exec. The script here is the file `bash`, so named for its error messages.
-# When memory runs out, the kernel should take any command before the executor.
 PARENT = (
-    "echo 1000 >/proc/self/oom_score_adj; "
     f"hash -p bash fresh; trap : HUP INT TERM; while fresh 2>&{STDERR_FD} {STDERR_FD}>&- {STATUS_FD}>&-; "
     f"printf $? >&{STATUS_FD}; read -r -u {GO_FD}; do :; done"
 )

@@ -11,7 +11,7 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
-from io import BufferedReader, BufferedWriter
+from typing import BinaryIO
 
 from sandbox_image.executor.protocol import MIB, WORKSPACE
 
@@ -90,7 +90,7 @@ def contents(paths: list[bytes]) -> Iterator[bytes]:
                     yield LENGTH.pack(len(piece)) + piece
 
 
-def _open(path: bytes) -> BufferedReader | bytes | None:
+def _open(path: bytes) -> BinaryIO | bytes | None:
     whole = ROOT + b"/" + path
     with ExitStack() as relock:
         if not os.access(whole, os.R_OK, follow_symlinks=False):
@@ -104,22 +104,22 @@ def _open(path: bytes) -> BufferedReader | bytes | None:
         return open(whole, "rb") if stat.S_ISREG(mode) else None
 
 
-def _take(source: BufferedReader, size: int) -> bytes:
+def take(source: BinaryIO, size: int) -> bytes:
     if len(data := source.read(size)) < size:
         raise OSError(errno.ECANCELED, "The upload was cut short")
     return data
 
 
-def _length(source: BufferedReader) -> int:
-    return int(LENGTH.unpack(_take(source, LENGTH.size))[0])
+def _length(source: BinaryIO) -> int:
+    return int(LENGTH.unpack(take(source, LENGTH.size))[0])
 
 
-def restore(source: BufferedReader) -> None:
+def restore(source: BinaryIO) -> None:
     """Reads a count, a listing, and content for each file and link. It is harmless to run it again."""
     modes = {}
     for _ in range(_length(source)):
-        mode, _, _, length = RECORD.unpack(_take(source, RECORD.size))
-        modes[_take(source, length)] = mode
+        mode, _, _, length = RECORD.unpack(take(source, RECORD.size))
+        modes[take(source, length)] = mode
     for path, status in reversed(list(_walk(0o700, None))):
         if path and stat.S_IFMT(status.st_mode) != stat.S_IFMT(modes.get(path, 0)):
             with suppress(FileNotFoundError):
@@ -136,16 +136,16 @@ def restore(source: BufferedReader) -> None:
             os.chmod(whole, mode)
 
 
-def _write(source: BufferedReader, path: bytes, mode: int) -> None:
+def _write(source: BinaryIO, path: bytes, mode: int) -> None:
     if (length := _length(source)) in (KEEP, GONE):
         return
     draft = os.path.join(os.path.dirname(path), f".hermetic-{os.urandom(8).hex()}".encode())
     try:
         if stat.S_ISLNK(mode):
-            os.symlink(_take(source, length), draft)
+            os.symlink(take(source, length), draft)
         else:
             with open(draft, "xb") as file:
-                while file.write(_take(source, length)) == PIECE:
+                while file.write(take(source, length)) == PIECE:
                     length = _length(source)
             os.chmod(draft, mode)
         os.replace(draft, path)
@@ -154,7 +154,7 @@ def _write(source: BufferedReader, path: bytes, mode: int) -> None:
             os.unlink(draft)
 
 
-def serve(action: str, paths: bytes, source: BufferedReader, output: BufferedWriter) -> None:
+def serve(action: str, paths: bytes, source: BinaryIO, output: BinaryIO) -> None:
     if action == "list":
         with ExitStack() as relock:
             output.writelines(listing(relock))

@@ -8,7 +8,8 @@ import os
 import select
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from io import BufferedReader, BufferedWriter, FileIO
+from io import FileIO
+from typing import BinaryIO
 
 from sandbox_image.executor.background import feed
 from sandbox_image.executor.children import Child
@@ -18,14 +19,14 @@ from sandbox_image.executor.loop import Loop
 from sandbox_image.executor.protocol import CHUNK, Kind, Message
 from sandbox_image.executor.quota import Quota
 
-Work = Callable[[BufferedReader, BufferedWriter], None]
+Work = Callable[[BinaryIO, BinaryIO], None]
 
 
 async def read_folder(loop: Loop, channel: Channel, request: Message) -> Message:
     path = resolve(request["path"])
     os.scandir(path).close()
 
-    def work(_: BufferedReader, output: BufferedWriter) -> None:
+    def work(_: BinaryIO, output: BinaryIO) -> None:
         from sandbox_image.executor.tars import pack
 
         output.writelines(pack(path))
@@ -38,8 +39,8 @@ async def read_folder(loop: Loop, channel: Channel, request: Message) -> Message
 async def write_folder(loop: Loop, quota: Quota, channel: Channel, request: Message) -> Message:
     path, room = resolve(request["path"]), await quota.room()
 
-    def work(source: BufferedReader, _: BufferedWriter) -> None:
-        from sandbox_image.executor.archive import unpack
+    def work(source: BinaryIO, _: BinaryIO) -> None:
+        from sandbox_image.executor.upload import unpack
 
         unpack(source, path, room)
 
@@ -53,7 +54,7 @@ async def write_folder(loop: Loop, quota: Quota, channel: Channel, request: Mess
 
 
 async def snapshot(loop: Loop, quota: Quota, channel: Channel, request: Message) -> Message:
-    def work(source: BufferedReader, output: BufferedWriter) -> None:
+    def work(source: BinaryIO, output: BinaryIO) -> None:
         from sandbox_image.executor.snapshot import serve
 
         serve(request["action"], request.get("paths", "").encode("latin-1"), source, output)
@@ -123,10 +124,15 @@ def _transfer(loop: Loop, work: Work, fd: int) -> Iterator[_Transfer]:
 def _exit_code(work: Work) -> int:
     """An errno, with the reason on standard error."""
     try:
-        with open(0, "rb") as source, open(1, "wb") as output:
+        with open(0, "rb") as source, open(1, "wb", buffering=CHUNK) as output:
             work(source, output)
     except OSError as error:
         subject = f": {os.fsdecode(error.filename)}" if error.filename else ""
         os.write(2, f"{error.strerror or error}{subject}".encode(errors="replace"))
         return error.errno or errno.EIO
+    except (MemoryError, RecursionError) as error:
+        os.write(
+            2, b"Out of memory" if isinstance(error, MemoryError) else b"The folders are nested too deeply"
+        )
+        return errno.ENOMEM
     return 0

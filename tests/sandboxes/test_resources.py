@@ -1,5 +1,7 @@
 """Each test confirms, from inside, the limit that it is about to reach."""
 
+import lzma
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -33,6 +35,20 @@ def test_the_kernel_takes_a_command_before_the_executor(tight):
         int, run(tight, "cat /proc/self/oom_score_adj /proc/1/oom_score_adj").stdout.split()
     )
     assert ours == 1000 > executors
+
+
+def test_an_upload_that_runs_out_of_memory_takes_no_process_with_it(tight):
+    hungry = 'python3 -c \'import time; b = bytearray(b"x") * (20 << 20); open("up", "w"); time.sleep(999)\''
+    tight.spawn(call_id(), hungry)
+    eventually(lambda: run(tight, "test -e up").exit_code == 0)
+    member = tarfile.TarInfo("zeros")
+    member.size = 120 * MIB
+    large_window = [{"id": lzma.FILTER_LZMA2, "preset": 0, "dict_size": 96 * MIB}]
+    with pytest.raises(FileError):
+        tight.write_folder(
+            "x", [lzma.compress(member.tobuf() + bytes(member.size + 1024), filters=large_window)]
+        )
+    assert [process.exit_code for process in tight.processes()] == [None]
 
 
 def test_a_full_tmp_is_named(tight):
