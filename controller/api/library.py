@@ -29,11 +29,8 @@ class Sharing(Body):
     note: str = Field("", max_length=2000)
     events: list[int] = Field([], max_length=100)
     """Events of the session that taught the skill, by `seq`, to copy for the reviewer."""
-
-
-class SkillSharing(Sharing):
     digest: str | None = Field(None, min_length=1, max_length=200)
-    """The version that was read. If the skill has changed since, nothing is shared."""
+    """The version that was read. If it has changed since, nothing is shared."""
 
 
 class Revocation(Body):
@@ -75,8 +72,8 @@ def delete_skill(service: TheService, actor: Caller, name: str) -> None:
 
 
 @router.post("/skills/{name}/share", status_code=201)
-def share_skill(service: TheService, actor: Caller, name: str, body: SkillSharing | None = None) -> Summary:
-    body = body or SkillSharing()
+def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | None = None) -> Summary:
+    body = body or Sharing()
     return service.proposals.share_skill(actor, name, body.note, body.events, body.digest)
 
 

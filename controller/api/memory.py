@@ -84,7 +84,7 @@ def erase_entry(service: TheService, actor: Caller, entry_id: str) -> None:
 @router.post("/{entry_id}/share", status_code=201)
 def share_entry(service: TheService, actor: Caller, entry_id: str, body: Sharing | None = None) -> Summary:
     body = body or Sharing()
-    return service.proposals.share_memory(actor, entry_id, body.note, body.events)
+    return service.proposals.share_memory(actor, entry_id, body.note, body.events, body.digest)
 
 
 @router.post("/{entry_id}/revoke")

@@ -33,8 +33,6 @@ WHY_CLOSED = {
     "withdrawn": "Its author took it back, or it was revoked or learned from something that was.",
 }
 
-CHANGED = "It has just changed. Look at it, then share it again."
-
 
 class Decision(BaseModel):
     action: str
@@ -89,32 +87,34 @@ class Proposals:
     def share_skill(
         self, actor: Actor, name: str, note: str, events: list[int], seen: str | None = None
     ) -> Summary:
-        """`seen` is the digest of the version that its author has read."""
         with self._library.reading(actor) as catalog:
             if not catalog.find(name, "private") and catalog.find(name, "team"):
                 raise Conflict(f"The team already has {name}, and you have no version of your own.")
             version, revision = catalog.open(name, "private")
-        if seen not in (None, version.digest):
-            raise Conflict(CHANGED)
         runnable_cases(revision)
-        return self._share(actor, version, note, events)
+        return self._share(actor, version, note, events, seen)
 
-    def share_memory(self, actor: Actor, entry_id: str, note: str, events: list[int]) -> Summary:
+    def share_memory(
+        self, actor: Actor, entry_id: str, note: str, events: list[int], seen: str | None
+    ) -> Summary:
         with self._library.reading(actor) as catalog:
             entry = with_id(entry_id)(catalog.memory())
             if entry.target == "user":
                 raise Forbidden("A profile is personal, and can never be shared.")
             version = catalog.holdings.written_by(actor.id, entry.digest)
         assert version
-        return self._share(actor, version, note, events)
+        return self._share(actor, version, note, events, seen)
 
-    def _share(self, actor: Actor, version: Version, note: str, events: list[int]) -> Summary:
+    def _share(
+        self, actor: Actor, version: Version, note: str, events: list[int], seen: str | None
+    ) -> Summary:
+        """`seen` is the digest of the version that its author has read."""
         with self._library.reading(actor) as catalog:
             taught = _as_taught(catalog, version).provenance
         evidence = Evidence(note=note, events=self._copy(actor, taught, events))
         with self._library.writing(actor) as (catalog, draft):
-            if catalog.active(version.slot) != version:
-                raise Conflict(CHANGED)
+            if catalog.active(version.slot) != version or seen not in (None, version.digest):
+                raise Conflict("It has just changed. Look at it, then share it again.")
             if (theirs := catalog.active(destination(catalog, version))) and theirs.digest == version.digest:
                 raise Conflict("The team already has this version.")
             refuse_revoked(catalog, version.slot.kind, catalog.revision(version.digest))

@@ -126,7 +126,8 @@ def test_memory_is_added_edited_shared_and_erased(team, ana, visit):
     path = next(f"/memory/{entry['id']}" for entry in ana.items("/memory") if entry["target"] == "memory")
     assert "Port 80." not in as_text(web.submit(path, content=f"</textarea>{HOSTILE}").text, 2)
     assert visit(team.admin).submit(f"{path}/erase").status_code == 404
-    web.submit(f"{path}/share")
+    assert web.submit(f"{path}/share", digest="0" * 64).status_code == 409
+    web.submit(f"{path}/share", digest=ana.ok("GET", path)["digest"])
     assert len(team.admin.items("/proposals")) == 1
     web.submit(f"{path}/erase")
     assert [entry["content"] for entry in ana.items("/memory")] == ["Likes tea."]

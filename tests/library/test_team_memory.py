@@ -23,6 +23,13 @@ def stored(team):
         )
 
 
+def test_a_note_that_changed_after_it_was_read_is_not_shared(ana):
+    entry = add(ana, "Staging is rebuilt at noon.")
+    ana.ok("PUT", f"/memory/{entry['id']}", content="My salary is private.")
+    assert ana.post(f"/memory/{entry['id']}/share", json={"digest": entry["digest"]}).status_code == 409
+    assert ana.items("/proposals") == []
+
+
 def test_a_note_is_promoted_to_every_prompt_and_revoked_from_them(any_team):
     ana, ben = any_team.user("ana"), any_team.user("ben")
     entry = add(ana, "Staging is rebuilt at noon.")

@@ -37,8 +37,8 @@ def erase(visit: Visitor, entry_id: str) -> Response:
 
 
 @router.post("/{entry_id}/share")
-def share(visit: Visitor, entry_id: str, note: Text = "") -> Response:
-    proposal = api.share_entry(visit.service, visit.actor, entry_id, Sharing(note=note))
+def share(visit: Visitor, entry_id: str, digest: Text, note: Text = "") -> Response:
+    proposal = api.share_entry(visit.service, visit.actor, entry_id, Sharing(note=note, digest=digest))
     return go(f"/proposals/{proposal.id}", "It is proposed to the team.")
 
 
