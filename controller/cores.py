@@ -9,16 +9,18 @@ import random
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 EVERY_SECONDS = 1.0
 WORTH_A_MOVE = 0.25
-"""As a share of one core's time."""
+CROWDED = 0.6
+"""Both as shares of one core's time."""
 ALLOWED = frozenset(os.sched_getaffinity(0) if sys.platform == "linux" else ())
 
 _moving = threading.Lock()
+_moved = threading.Event()
 
 
 def keep_to_one_core() -> None:
@@ -29,32 +31,35 @@ def keep_to_one_core() -> None:
 @contextmanager
 def every_core() -> Iterator[None]:
     """For starting a program, which inherits the cores of the thread that starts it."""
-    with _moving:
-        before = os.sched_getaffinity(0)
-        os.sched_setaffinity(0, ALLOWED)
-        try:
-            yield
-        finally:
-            os.sched_setaffinity(0, before)
+    with _moving, ExitStack() as back:
+        if _moved.is_set():
+            back.callback(_allow, 0, os.sched_getaffinity(0))
+            _allow(0, ALLOWED)
+        yield
 
 
 def better_cores(idle: Mapping[int, float], current: int | None, used: float) -> list[int]:
     """`idle` is each core's idle share of the last while, and `used` is what this process took of its own."""
     enough = max(idle.values(), default=0) - WORTH_A_MOVE
-    if current is not None and idle.get(current, -1) + used >= enough:
-        return []
+    if current is not None and current in idle:
+        ours = idle[current] + used
+        # When no core is idle, another may still be held by less, or by work that the kernel can move.
+        if ours >= enough and not (used > WORTH_A_MOVE and ours < CROWDED):
+            return []
     return [core for core, share in idle.items() if share >= enough]
 
 
 def _follow_spare_time() -> None:
     core = None
-    with suppress(OSError):  # a system that hides its cores' times, or refuses the choice
-        while True:
+    while True:
+        try:
             idle, used = _watch_cores()
             # Processes that crowd one core all see the same figures, and must not all move together.
             if (better := better_cores(idle, core, used)) and (core is None or random.random() < 0.5):
-                core = random.choice(better)
-                _move_to(core)
+                _move_to(chosen := random.choice(better))
+                core = chosen
+        except OSError:  # out of descriptors, or a system that hides its cores' times
+            time.sleep(EVERY_SECONDS)
 
 
 def _watch_cores() -> tuple[dict[int, float], float]:
@@ -76,6 +81,11 @@ def _idle_seconds() -> dict[int, float]:
 
 def _move_to(core: int) -> None:
     with _moving:
+        _moved.set()
         for thread in Path("/proc/self/task").iterdir():
-            with suppress(OSError):  # the thread has ended, or the core was taken from this container
-                os.sched_setaffinity(int(thread.name), {core})
+            _allow(int(thread.name), {core})
+
+
+def _allow(thread: int, cores: Iterable[int]) -> None:
+    with suppress(OSError):  # the thread has ended, or the system refuses
+        os.sched_setaffinity(thread, cores)

@@ -74,14 +74,13 @@ class Database:
     def _sole_writer(self) -> Iterator[Connection]:
         """Writers hand one connection on: it keeps its page cache, and they never wait for the pool."""
         with self._writer:
-            connection, self._kept = self._kept or self._engine.connect(), None
+            connection = self._kept = self._kept or self._engine.connect()
             try:
                 with connection.begin():
                     yield connection
             except BaseException:
-                connection.close()  # a commit that failed may have left its transaction open
+                connection.connection.rollback()  # a commit that failed has left its transaction open
                 raise
-            self._kept = connection
 
     @contextmanager
     def snapshot(self) -> Iterator[Connection]:
