@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cache
 
-from benchmarks.figures import Target, percentile_95, print_table, print_targets
+from benchmarks.figures import Target, percentile_95, print_machine, print_table, print_targets
 from benchmarks.growth import search, steps
 from benchmarks.growth.library import Libraries
 from benchmarks.growth.sampling import Result
@@ -51,6 +51,7 @@ def print_result(name: str, result: Result) -> None:
 def main() -> None:
     arguments, targets = parse_arguments(), []
     scale, rounds = arguments.scale, arguments.samples
+    print_machine()
     with ExitStack() as stack:
         model = cache(lambda: stack.enter_context(scripted_model(script)))
         libraries = cache(lambda: Libraries(model(), scale, stack))

@@ -64,8 +64,9 @@ def too_many_failures(histories: Iterable[History]) -> Iterator[str]:
 
 def leftovers(containers: list[Json], volumes: list[Json], warm: list[str]) -> Iterator[str]:
     """`warm` has the ids of the sandboxes that the service counts as its pool."""
-    if len(warm) > WARM_POOL:
-        yield f"The warm pool grew to {len(warm)}."
+    running = [c for c in containers if c["State"] == "running" and any(i in c["Names"][0] for i in warm)]
+    if not len(running) == len(warm) == WARM_POOL:
+        yield f"The warm pool has {len(warm)} sandboxes, of which {len(running)} run."
     names = [("container", c["Names"][0]) for c in containers] + [("volume", v["Name"]) for v in volumes]
     yield from (f"The {kind} {name} is left." for kind, name in names if not any(i in name for i in warm))
 

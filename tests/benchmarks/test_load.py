@@ -40,13 +40,16 @@ def test_harm_to_a_session_fails_the_soak(events, marks, fault):
 
 
 def test_a_container_or_volume_that_is_left_fails_the_soak():
-    containers, volumes = (
-        [{"Names": ["/box"]}, {"Names": ["/w1"]}],
-        [{"Name": "box.home"}, {"Name": "w1.home"}],
-    )
-    found = list(checks.leftovers(containers, volumes, ["w1"]))
+    containers = [{"Names": [f"/{name}"], "State": "running"} for name in ("box", "w1", "w2")]
+    found = list(checks.leftovers(containers, [{"Name": "box.home"}, {"Name": "w1.home"}], ["w1", "w2"]))
     assert found == ["The container /box is left.", "The volume box.home is left."]
-    assert list(checks.leftovers([], [], ["w1", "w2", "w3"])) == ["The warm pool grew to 3."]
+
+
+@pytest.mark.parametrize("states", [[], ["running", "exited"], ["running"] * 3])
+def test_a_warm_pool_that_is_not_whole_fails_the_soak(states):
+    containers = [{"Names": [f"/w{number}"], "State": state} for number, state in enumerate(states)]
+    (found,) = checks.leftovers(containers, [], [f"w{number}" for number in range(len(states))])
+    assert "warm pool" in found
 
 
 @pytest.mark.parametrize("what", Footprint._fields)
