@@ -23,7 +23,7 @@ from controller.library.ledger import Ledger
 from controller.library.lessons import Lessons
 from controller.library.memory import Memory
 from controller.library.proposals import Proposals
-from controller.library.recall import Recall
+from controller.library.revocations import Revocations
 from controller.library.sharing import Sharing
 from controller.llm import Offers
 from controller.oversight.budgets import Budgets
@@ -80,7 +80,7 @@ class Service:
         self.search = Search(self.database)
         self.curator = Curator(self.database, self.accounts, self.library, self.gate, settings.curator)
         self.schedules = Schedules(self.database, self.jobs, self.library)
-        self.recall = Recall(
+        self.revocations = Revocations(
             self.library, self.sharing, approvals, self.accounts, self.schedules.pause_those_naming
         )
         self.importer = Importer(

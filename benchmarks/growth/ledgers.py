@@ -13,15 +13,15 @@ from controller.database import Database
 from controller.ids import new_id
 from controller.installation import open_keys
 from controller.library import records as r
-from controller.library.catalog import SKILL_FILE, team_slot
+from controller.library.catalog import team_slot
 from controller.library.ledger import sign_record
-from controller.library.revision import File, Revision
+from controller.library.revision import SKILL_FILE, File, Revision
 from controller.library.sharing import Evidence, Submission
 from controller.library.storage import put_attachment
 from controller.library.tables import records, revision_files
 from controller.sessions.events import Observed, Span
 from controller.settings import Settings
-from controller.signing.checkpoints import Checkpoint, sign_checkpoint
+from controller.signing.checkpoints import TreeHead, sign_checkpoint
 from controller.signing.keys import ALL_PURPOSES, Keyring
 from controller.signing.merkle import Tree
 
@@ -86,8 +86,8 @@ class _Loader:
         return digest
 
     def _sign(self, actor: Actor, slot: r.Slot, digest: str, change: r.Change) -> None:
-        head = Checkpoint(self._tree.size, self._tree.root)
+        head = TreeHead(self._tree.size, self._tree.root)
         envelope = sign_record(self._keyring, head, actor, slot, digest, change)
         self._tree = self._tree.add(envelope)
-        checkpoint = sign_checkpoint(Checkpoint(self._tree.size, self._tree.root), self._keyring)
+        checkpoint = sign_checkpoint(TreeHead(self._tree.size, self._tree.root), self._keyring)
         self._rows[records].append({"position": head.size, "envelope": envelope, "checkpoint": checkpoint})

@@ -14,7 +14,7 @@ from controller.library.records import Score
 from controller.library.verdict import FEWEST_PAIRS, judge
 from controller.server import log_only_trouble
 from controller.settings import load_settings
-from controller.settings.schema import ModelSettings
+from controller.settings.models import ModelSettings
 
 MAX_TASKS = 1000
 

@@ -16,7 +16,7 @@ from controller.errors import OperatorError, UserError
 from controller.sandboxes import Backend
 from controller.server import Server
 from controller.settings import Settings
-from controller.settings.schema import MemorySettings, SkillSettings
+from controller.settings.library import MemorySettings, SkillSettings
 
 COLD, SAME_USER, COLLEAGUE = "cold", "same user", "colleague"
 CORRECTIONS = 2

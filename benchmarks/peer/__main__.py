@@ -16,7 +16,7 @@ from benchmarks.figures import print_machine, print_samples, print_table, verdic
 from benchmarks.peer import hermes, measures, script
 from controller.sandboxes.engine import open_engine
 from controller.sandboxes.image import build_image, fetch_image
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 DEFAULTS = SandboxSettings()
 BASE_IMAGE = os.environ.get("HERMETIC_SANDBOX__BASE_IMAGE") or DEFAULTS.base_image

@@ -8,7 +8,7 @@ from controller.errors import Forbidden
 Role = Literal["member", "reviewer", "admin"]
 Permission = Literal[
     "review proposals",
-    "revoke skills",
+    "revoke or reinstate",
     "stop sessions",
     "share secrets",
     "manage users",
@@ -18,7 +18,7 @@ Permission = Literal[
 
 PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "review proposals": ("reviewer", "admin"),
-    "revoke skills": ("admin",),
+    "revoke or reinstate": ("admin",),
     "stop sessions": ("admin",),
     "share secrets": ("admin",),
     "manage users": ("admin",),

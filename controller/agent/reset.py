@@ -4,7 +4,7 @@ from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from controller.clock import MINUTE, SECOND
-from controller.settings.schema import ResetSettings
+from controller.settings.agent import ResetSettings
 
 
 def reset_reason(settings: ResetSettings, ended: int, began: int) -> str | None:

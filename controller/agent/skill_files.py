@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from controller.agent.resources import Resources
 from controller.errors import Conflict, HermeticError
 from controller.ids import new_id
-from controller.library.catalog import CATEGORY_FILE, SKILL_FILE
+from controller.library.catalog import CATEGORY_FILE
 from controller.library.evals import visible
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.library.skill_format import decode_skill
 from controller.sessions.lease import Lease
 from sandbox_image.executor.protocol import HOME

@@ -12,7 +12,7 @@ from controller.library import lineage
 from controller.library.catalog import Guidance
 from controller.library.graph import Lineage
 from controller.library.guidance import guidance_slot
-from controller.library.recall import Reach, Reinstated
+from controller.library.revocations import Reach, Reinstated
 from controller.settings.diagnosis import MAX_DAYS
 
 router = APIRouter(tags=["guidance"])
@@ -45,7 +45,7 @@ def list_guidance(service: TheService, actor: Caller, paging: Paged) -> Page[Gui
 @router.post("/guidance/{model:path}/revoke")
 def revoke_guidance(service: TheService, actor: Caller, model: str, body: GuidanceRevocation) -> Reach:
     slot = guidance_slot(model)
-    return service.recall.revoke(actor, slot, body.reason, cascade=body.cascade, digest=body.digest)
+    return service.revocations.revoke(actor, slot, body.reason, cascade=body.cascade, digest=body.digest)
 
 
 @router.post("/guidance/{model:path}/reinstate")
@@ -53,7 +53,7 @@ def reinstate_guidance(
     service: TheService, actor: Caller, model: str, body: library.Reinstatement
 ) -> Reinstated:
     """Lift a revocation, and put that version before the reviewers again."""
-    return service.recall.reinstate(actor, guidance_slot(model), body.reason, body.digest)
+    return service.revocations.reinstate(actor, guidance_slot(model), body.reason, body.digest)
 
 
 @router.get("/guidance/{model:path}/reach")
@@ -61,7 +61,7 @@ def preview_guidance_revocation(
     service: TheService, actor: Caller, model: str, cascade: bool = False, digest: str | None = None
 ) -> Reach:
     """What revoking it would reach."""
-    return service.recall.preview(actor, guidance_slot(model), cascade=cascade, digest=digest)
+    return service.revocations.preview(actor, guidance_slot(model), cascade=cascade, digest=digest)
 
 
 @router.get("/guidance/{model:path}/lineage")

@@ -7,7 +7,7 @@ from controller.library.catalog import MemoryEntry, Scope, Skill, team_slot
 from controller.library.gate import Author
 from controller.library.proposals import Summary
 from controller.library.provenance import Provenance, provenance_for
-from controller.library.recall import Reach, Reinstated
+from controller.library.revocations import Reach, Reinstated
 
 router = APIRouter(tags=["library"])
 
@@ -79,7 +79,7 @@ def share_skill(service: TheService, actor: Caller, name: str, body: Sharing | N
 
 @router.post("/skills/{name}/revoke")
 def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation) -> Reach:
-    return service.recall.revoke(
+    return service.revocations.revoke(
         actor, team_slot(name), body.reason, cascade=body.cascade, digest=body.digest
     )
 
@@ -87,7 +87,7 @@ def revoke_skill(service: TheService, actor: Caller, name: str, body: Revocation
 @router.post("/skills/{name}/reinstate")
 def reinstate_skill(service: TheService, actor: Caller, name: str, body: Reinstatement) -> Reinstated:
     """Lift a revocation, and put that version before the reviewers again."""
-    return service.recall.reinstate(actor, team_slot(name), body.reason, body.digest)
+    return service.revocations.reinstate(actor, team_slot(name), body.reason, body.digest)
 
 
 @router.get("/skills/{name}/reach")
@@ -95,15 +95,15 @@ def preview_revocation(
     service: TheService, actor: Caller, name: str, cascade: bool = True, digest: str | None = None
 ) -> Reach:
     """What revoking it would reach."""
-    return service.recall.preview(actor, team_slot(name), cascade=cascade, digest=digest)
+    return service.revocations.preview(actor, team_slot(name), cascade=cascade, digest=digest)
 
 
 @router.get("/quarantine")
 def list_quarantine(service: TheService, actor: Caller, paging: Paged) -> Page[Skill | MemoryEntry]:
     """What was learned under a revoked skill: the caller's own, and for a reviewer the team's."""
-    return paging.sort(service.recall.quarantined(actor), lambda item: f"{item.digest} {item.scope}")
+    return paging.sort(service.revocations.quarantined(actor), lambda item: f"{item.digest} {item.scope}")
 
 
 @router.post("/quarantine/{digest}/release", status_code=204)
 def release(service: TheService, actor: Caller, digest: str) -> None:
-    service.recall.release(actor, digest)
+    service.revocations.release(actor, digest)

@@ -5,8 +5,8 @@ from fastapi import APIRouter, Query
 from controller.api.parameters import Caller, TheService
 from controller.library import lineage
 from controller.library.graph import Lineage
-from controller.library.recall import Reach
 from controller.library.records import TEAM, Slot
+from controller.library.revocations import Reach
 
 router = APIRouter(tags=["library"])
 
@@ -35,4 +35,4 @@ def preview_entry_revocation(
     service: TheService, actor: Caller, entry_id: str, cascade: bool = False
 ) -> Reach:
     """What revoking a team note would reach."""
-    return service.recall.preview(actor, Slot(scope=TEAM, kind="memory", key=entry_id), cascade=cascade)
+    return service.revocations.preview(actor, Slot(scope=TEAM, kind="memory", key=entry_id), cascade=cascade)

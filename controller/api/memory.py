@@ -10,8 +10,8 @@ from controller.library.intake import Author
 from controller.library.memory import with_id
 from controller.library.proposals import Summary
 from controller.library.provenance import Provenance, provenance_for
-from controller.library.recall import Reach, Reinstated
 from controller.library.records import TEAM, Slot
+from controller.library.revocations import Reach, Reinstated
 
 router = APIRouter(prefix="/memory", tags=["library"])
 
@@ -90,10 +90,10 @@ def share_entry(service: TheService, actor: Caller, entry_id: str, body: Sharing
 @router.post("/{entry_id}/revoke")
 def revoke_entry(service: TheService, actor: Caller, entry_id: str, body: Revocation) -> Reach:
     slot = Slot(scope=TEAM, kind="memory", key=entry_id)
-    return service.recall.revoke(actor, slot, body.reason, cascade=body.cascade)
+    return service.revocations.revoke(actor, slot, body.reason, cascade=body.cascade)
 
 
 @router.post("/{entry_id}/reinstate")
 def reinstate_entry(service: TheService, actor: Caller, entry_id: str, body: Reinstatement) -> Reinstated:
     slot = Slot(scope=TEAM, kind="memory", key=entry_id)
-    return service.recall.reinstate(actor, slot, body.reason, body.digest)
+    return service.revocations.reinstate(actor, slot, body.reason, body.digest)

@@ -4,7 +4,7 @@ from pydantic import Field
 from controller.accounts import Role, User
 from controller.api.parameters import Body, Caller, Paged, Reason, TheService
 from controller.database import Page
-from controller.library.recall import Reach
+from controller.library.revocations import Reach
 
 router = APIRouter(tags=["users"])
 
@@ -61,7 +61,7 @@ def disable_user(service: TheService, actor: Caller, name: str, body: Disabling)
     try:
         stopped = service.stop.stop_user(actor, user.id)
     finally:  # a sandbox that will not stop must not keep their skills in use
-        reach = service.recall.revoke_contributions(actor, user.id, body.reason) if body.recall else None
+        reach = service.revocations.revoke_contributions(actor, user.id, body.reason) if body.recall else None
     return DisabledUser(**user.model_dump(), stopped=stopped, recalled=reach)
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from controller.checkpoints.blobs import digest_of
 from controller.errors import TooLarge
-from controller.sandboxes.trees import Entry, Tree
+from controller.sandboxes.trees import Entry, WorkspaceFiles
 from controller.settings.checkpoints import CheckpointSettings
 from sandbox_image.executor.protocol import MIB
 
@@ -39,7 +39,9 @@ def is_unread(entry: Entry) -> bool:
     return bool(entry.size and not entry.digests)
 
 
-def compare(tree: Tree, before: Iterable[Entry], now: Iterable[Entry], room: int) -> Iterator[Change]:
+def compare(
+    tree: WorkspaceFiles, before: Iterable[Entry], now: Iterable[Entry], room: int
+) -> Iterator[Change]:
     """In the order of their paths. A folder is no change in itself."""
     old, new = ({e.path: e for e in side if not stat.S_ISDIR(e.mode)} for side in (before, now))
     suspects = [

@@ -13,7 +13,7 @@ from controller.errors import Conflict, HermeticError, NotFound, TooLarge, Unver
 from controller.fleet import Fleet
 from controller.ids import new_id
 from controller.sandboxes import FileError, Sandbox
-from controller.sandboxes.trees import CutShort, Entry, Tree, restore_stream
+from controller.sandboxes.trees import CutShort, Entry, WorkspaceFiles, restore_stream
 from controller.sessions import events as e
 from controller.sessions.lease import Lease
 from controller.sessions.undo import OpenRollback
@@ -48,7 +48,7 @@ class Checkpoints:
         if not state.has_files:
             return [e.CheckpointTaken(id=new_id(), before="turn", manifest=manifests.EMPTY, files=0, size=0)]
         try:
-            self._take(lease, Tree(sandbox, lease.stop), "turn")
+            self._take(lease, WorkspaceFiles(sandbox, lease.stop), "turn")
         except CANNOT_TAKE as error:
             if state.undo.turn == "due":
                 told = (WITHHELD if state.yolo else UNPROTECTED).format(error)
@@ -67,9 +67,9 @@ class Checkpoints:
                 raise NotFound("That checkpoint has just been dropped for its age.")
             with self._fleet.use(lease.session_id, lease.stop) as sandbox:
                 if rollback.undo is None:
-                    self._make_undoable(lease, Tree(sandbox, lease.stop), request)
+                    self._make_undoable(lease, WorkspaceFiles(sandbox, lease.stop), request)
                 try:
-                    self._restore(lease, Tree(sandbox), target)
+                    self._restore(lease, WorkspaceFiles(sandbox), target)
                 except HermeticError as error:
                     told = [e.Notice(text=CUT_SHORT.format(error))]
                     raise
@@ -79,7 +79,7 @@ class Checkpoints:
             failure = told[0].text if told else str(error)
         lease.append(rollback.ended(failure), *told)
 
-    def _make_undoable(self, lease: Lease, tree: Tree, request: e.RollbackRequested) -> None:
+    def _make_undoable(self, lease: Lease, tree: WorkspaceFiles, request: e.RollbackRequested) -> None:
         try:
             self._take(lease, tree, "rollback", spared=request.checkpoint)
         except CutShort:
@@ -89,7 +89,11 @@ class Checkpoints:
                 raise Conflict(NO_UNDO.format(error)) from None
 
     def _take(
-        self, lease: Lease, tree: Tree, before: Literal["turn", "rollback"], spared: str | None = None
+        self,
+        lease: Lease,
+        tree: WorkspaceFiles,
+        before: Literal["turn", "rollback"],
+        spared: str | None = None,
     ) -> None:
         blobs, earlier = HeldBlobs(self._database, lease), list(lease.state.undo.checkpoints.values())
         listed = recognise(tree.entries(self._settings.max_files), _latest(blobs, lease))
@@ -111,7 +115,7 @@ class Checkpoints:
             except Unverified:  # what a damaged checkpoint uses is unknown, so everything stays
                 return
 
-    def _copy(self, tree: Tree, blobs: HeldBlobs, listed: list[Entry]) -> Iterator[Entry]:
+    def _copy(self, tree: WorkspaceFiles, blobs: HeldBlobs, listed: list[Entry]) -> Iterator[Entry]:
         contents = tree.contents(filter(is_unread, listed), self._settings.max_mb * MIB)
         for entry in listed:
             if not is_unread(entry):
@@ -120,7 +124,7 @@ class Checkpoints:
                 stored = [(len(piece), blobs.add(piece)) for piece in pieces]
                 yield entry._replace(size=sum(n for n, _ in stored), digests=b"".join(d for _, d in stored))
 
-    def _restore(self, lease: Lease, tree: Tree, target: e.CheckpointTaken) -> None:
+    def _restore(self, lease: Lease, tree: WorkspaceFiles, target: e.CheckpointTaken) -> None:
         blobs = HeldBlobs(self._database, lease)
         entries = manifests.load(blobs, target.manifest)
         try:

@@ -15,7 +15,7 @@ from controller.checkpoints.lineage import describe_fork
 from controller.checkpoints.patches import GITS_OWN, file_patch, spooled
 from controller.database import Database
 from controller.fleet import Fleet
-from controller.sandboxes.trees import Entry, Tree, restore_stream
+from controller.sandboxes.trees import Entry, WorkspaceFiles, restore_stream
 from controller.sessions.store import Sessions
 from controller.settings.checkpoints import CheckpointSettings
 from sandbox_image.executor.protocol import CHUNK, MIB
@@ -60,7 +60,7 @@ class Workspaces:
         self._sessions.get(actor, source_id).require_own_work()
         with TemporaryFile() as spool:
             with self._fleet.use(source_id) as sandbox:
-                tree = Tree(sandbox)
+                tree = WorkspaceFiles(sandbox)
                 entries = tree.entries(self._settings.max_files)
                 size = total_size(entries, self._settings)
                 contents = tree.contents((each for each in entries if has_content(each.mode)), self._room)
@@ -72,7 +72,7 @@ class Workspaces:
             self._sessions.post(actor, session_id, forked)
             spool.seek(0)
             with self._fleet.use(session_id) as sandbox:
-                Tree(sandbox).restore(iter(lambda: spool.read(CHUNK), b""), size)
+                WorkspaceFiles(sandbox).restore(iter(lambda: spool.read(CHUNK), b""), size)
 
     def remove_abandoned(self) -> None:
         remove_abandoned(self._database)
@@ -80,7 +80,7 @@ class Workspaces:
     @contextmanager
     def _changes(
         self, actor: Actor, session_id: str, since: str | None, after: bytes, ignored: bool
-    ) -> Iterator[tuple[Tree | None, Iterator[Change]]]:
+    ) -> Iterator[tuple[WorkspaceFiles | None, Iterator[Change]]]:
         history = self.history(actor, session_id)
         if (base := history.find(since)) is None:
             yield None, iter(())
@@ -91,12 +91,12 @@ class Workspaces:
             before if latest.manifest == base.manifest else before + manifests.load(blobs, latest.manifest)
         )
         with self._fleet.use(session_id) as sandbox:
-            tree = Tree(sandbox)
+            tree = WorkspaceFiles(sandbox)
             now = recognise(tree.entries(self._settings.max_files), known)
             now = now if ignored else without_ignored(sandbox, before, now)
             yield tree, compare(tree, _shown(before, after), _shown(now, after), self._room)
 
-    def _patch(self, tree: Tree, blobs: Blobs, found: Iterator[Change]) -> Iterator[bytes]:
+    def _patch(self, tree: WorkspaceFiles, blobs: Blobs, found: Iterator[Change]) -> Iterator[bytes]:
         changes = [
             Change(path, _carried(old), _carried(new))
             for path, old, new in found

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from controller.cli.output import AsJson, say, say_diff, say_listing
-from controller.client import Client, connect, route
+from controller.client import Client, Json, connect, route
 from controller.errors import NotFound
 
 Name = Annotated[str, typer.Argument(metavar="NAME")]
@@ -46,9 +46,12 @@ def rollback(name: Name, digest: Annotated[str, typer.Argument(metavar="DIGEST")
 
 
 def whole_digest(client: Client, name: str, prefix: str) -> str:
-    found = {
-        e["digest"] for e in client.items(route("skills", name, "history")) if e["digest"].startswith(prefix)
-    }
-    if len(found) != 1:
+    if not (digest := one_digest(client.items(route("skills", name, "history")), prefix)):
         raise NotFound(f"That is not one version of {name}. See `hermetic skills history {name}`.")
-    return str(found.pop())
+    return digest
+
+
+def one_digest(items: list[Json], prefix: str, at_least: int = 0) -> str | None:
+    """The digest that begins so, if there is only one."""
+    found = {item["digest"] for item in items if item["digest"].startswith(prefix)}
+    return found.pop() if len(found) == 1 and len(prefix) >= at_least else None

@@ -134,9 +134,12 @@ def compromised(
     return at the next start, and owners release their own with `hermetic skills release`.
     """
     with _custody() as custody:
+        cautions = list(custody.cautions(key, since))
         doubted = [item.model_dump() for item in custody.declare_compromised(key, since)]
     rows = doubted if as_json else [item | {"proposal": item["proposal"] or ""} for item in doubted]
     say_listing(rows, as_json, "Nothing in use rested on it.", "owner", "kind", "name", "digest", "proposal")
+    for caution in cautions:
+        note(caution, "yellow")
     note(HAND_OUT)
 
 

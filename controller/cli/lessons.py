@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from controller.cli.history import one_digest
 from controller.cli.output import AsJson, confirm, describe_finding, note, quoted, say, say_json, say_listing
 from controller.client import Client, Json, connect, route
 from controller.display import one_line, revealed
@@ -75,11 +76,6 @@ def _describe(lesson: Json) -> str:
 
 def _decide(prefix: str, action: str) -> None:
     with connect() as client:
-        found = [
-            x["digest"]
-            for x in client.items("/lessons")
-            if len(prefix) >= 12 and x["digest"].startswith(prefix)
-        ]
-        if len(found) != 1:
+        if not (digest := one_digest(client.items("/lessons"), prefix, at_least=12)):
             raise NotFound("No lesson of yours with that digest is held. See `hermetic lessons list`.")
-        client.post(route("lessons", found[0], action))
+        client.post(route("lessons", digest, action))

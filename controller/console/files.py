@@ -18,7 +18,7 @@ from controller.database import Page
 from controller.display import one_line, revealed
 from controller.errors import Invalid, NotFound, TooLarge
 from controller.sandboxes import Sandbox
-from controller.sandboxes.trees import Entry, Tree
+from controller.sandboxes.trees import Entry, WorkspaceFiles
 from controller.sessions.tables import events, inbox
 from sandbox_image.executor.protocol import CHUNK, MAX_PATH
 
@@ -119,7 +119,7 @@ def _listing(visit: Visit, session_id: str, folder: bytes) -> list[Listed]:
     entries = []
     if _has_files(visit, session_id):
         with visit.service.fleet.use(session_id) as sandbox:
-            entries = Tree(sandbox).entries(visit.service.settings.checkpoints.max_files)
+            entries = WorkspaceFiles(sandbox).entries(visit.service.settings.checkpoints.max_files)
     if folder and not any(entry.path == folder and stat.S_ISDIR(entry.mode) for entry in entries):
         raise NotFound("The workspace has no such folder.")
     inside = (_listed(entry) for entry in entries if entry.path and entry.path.rpartition(b"/")[0] == folder)

@@ -16,9 +16,10 @@ from controller.curator.facts import gather, skills_by_schedule, touch
 from controller.curator.standing import Standing, is_learned, judge
 from controller.database import Database
 from controller.errors import Unverified, UserError
-from controller.library.catalog import SKILL_FILE, Catalog, Library, Skill
+from controller.library.catalog import Catalog, Library, Skill
 from controller.library.gate import Author, Gate, Written
 from controller.library.records import Slot
+from controller.library.revision import SKILL_FILE
 from controller.settings.curator import CuratorSettings
 
 log = structlog.get_logger()
@@ -74,7 +75,8 @@ class Curator:
             ids = list(connection.scalars(select(users.c.id).where(ENABLED, PEOPLE)))
         if not ids:
             return []
-        with self.library.reading(self.accounts.actor(ids[0])) as catalog:
+        owners: set[str] = set()  # a library that is withheld has nothing to tend
+        with suppress(Unverified), self.library.reading(self.accounts.actor(ids[0])) as catalog:
             holdings = catalog.holdings
             owners = {
                 user

@@ -18,7 +18,8 @@ from controller.demo.story import Story
 from controller.sandboxes import Backend
 from controller.server import Server, log_only_trouble, wait_for_signal
 from controller.settings import Settings
-from controller.settings.schema import ModelSettings, SkillSettings
+from controller.settings.library import SkillSettings
+from controller.settings.models import ModelSettings
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 

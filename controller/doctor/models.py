@@ -9,7 +9,7 @@ from controller.agent.resources import NO_MODEL
 from controller.doctor.findings import Finding, attempt
 from controller.llm import Interrupted, Model, ModelError
 from controller.settings import Settings
-from controller.settings.schema import ModelSettings
+from controller.settings.models import ModelSettings
 
 PATIENCE_SECONDS = 60
 

@@ -23,7 +23,7 @@ from controller.fleet.unattended import DISPOSABLE, note_use
 from controller.ids import new_id
 from controller.sandboxes import Limits
 from controller.sessions.tables import sessions
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 POLL_SECONDS = 0.1
 # A sandbox that has just fallen idle takes a moment to be let go, which is not worth telling anyone.

@@ -25,7 +25,7 @@ from controller.fleet.tables import sandboxes
 from controller.sandboxes import Backend, Sandbox, SandboxLost
 from controller.sessions.events import Notice
 from controller.sessions.inbox import post
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 UPKEEP_SECONDS = 0.2
 

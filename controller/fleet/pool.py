@@ -13,7 +13,7 @@ from controller.fleet.roster import POOLED, Record, read_roster, seize
 from controller.fleet.tables import LOCK, sandboxes
 from controller.ids import new_id
 from controller.sandboxes import Backend, Limits
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 # An image's tag can be moved to a new image with no change in the settings.
 FRESH_FOR = 60 * MINUTE

@@ -6,7 +6,7 @@ from dataclasses import fields
 from controller.errors import Invalid
 from controller.sandboxes import Limits
 from controller.sandboxes.image import image_tag
-from controller.settings.schema import SandboxProfile, SandboxSettings
+from controller.settings.sandbox import SandboxProfile, SandboxSettings
 
 DEFAULT = "default"
 

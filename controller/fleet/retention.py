@@ -12,7 +12,7 @@ from controller.fleet.tables import LOCK, sandboxes
 from controller.sessions.events import SessionExpiring
 from controller.sessions.inbox import post
 from controller.sessions.tables import events, inbox, sessions
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 BATCH = 200
 WARNING = "session_expiring"

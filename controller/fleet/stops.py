@@ -16,7 +16,7 @@ from controller.fleet.roster import Record, seize, unchanged
 from controller.fleet.tables import LOCK, sandboxes
 from controller.fleet.unattended import abandon_earlier
 from controller.sandboxes import Backend, SandboxLost
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 # Sandboxes that fell idle together must not swamp the engine together.
 STOPS_AT_ONCE = 8

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import IO
 
 from controller.errors import Invalid, TooLarge
+from controller.library.revision import SKILL_FILE
 
 MAX_MEMBERS = 50_000
 MAX_ARCHIVE_BYTES = 256 << 20
@@ -86,7 +87,7 @@ def _members(source: Path, stack: ExitStack) -> Iterator[Member]:
             return _checked(_in_tar(stack.enter_context(_inflated(decompress(source), stack))))
     if start[257:262] == b"ustar":
         return _checked(_in_tar(stack.enter_context(tarfile.TarFile(source))))
-    return iter([Member("SKILL.md", status.st_size, status.st_mode, partial(FileIO, source))])
+    return iter([Member(SKILL_FILE, status.st_size, status.st_mode, partial(FileIO, source))])
 
 
 def _in_folder(root: Path, folder: str) -> Iterator[Member]:

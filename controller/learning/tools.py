@@ -15,10 +15,9 @@ from controller.agent.tools.skills import SkillManage, SkillsList, SkillView
 from controller.errors import Forbidden, Invalid, NotFound, TooLarge
 from controller.learning.drafts import Drafts, read_drafts
 from controller.library.cases import with_cases
-from controller.library.catalog import SKILL_FILE
 from controller.library.evals import visible
 from controller.library.gate import Files
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.sessions import events as e
 
 MAX_CITED = 20

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from controller.errors import Forbidden, Unverified
-from controller.library.catalog import CATEGORY_FILE, SKILL_FILE, Catalog
+from controller.library.catalog import CATEGORY_FILE, Catalog
 from controller.library.evals import is_hidden
 from controller.library.records import Kind
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.library.skill_format import read_skill
 
 REVOKED = "An admin revoked exactly this content, so it cannot be used again."

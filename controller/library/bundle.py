@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from controller.errors import Invalid, TooLarge, Unverified
 from controller.library.records import Record, Strict
 from controller.library.verifier import Verifier
-from controller.signing.checkpoints import Checkpoint, open_checkpoint
+from controller.signing.checkpoints import TreeHead, open_checkpoint
 from controller.signing.keys import Root
 
 MAX_LINE = 16 << 20
@@ -46,7 +46,7 @@ def claimed_installation(checkpoint: bytes) -> str:
 
 
 def verified_records(
-    checkpoint: bytes, envelopes: Iterable[bytes], root: Root, seen: Checkpoint | None = None
+    checkpoint: bytes, envelopes: Iterable[bytes], root: Root, seen: TreeHead | None = None
 ) -> Iterator[Record]:
     """They are the whole ledger, and extend the head that was `seen`, only if this runs to its end."""
     try:

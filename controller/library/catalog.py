@@ -16,11 +16,10 @@ from controller.library.holdings import Holdings, Version
 from controller.library.ledger import Draft, Ledger
 from controller.library.records import TEAM, Kind, Slot
 from controller.library.relevance import WordIndex
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.library.skill_format import read_skill
 from controller.library.storage import get_revision
 
-SKILL_FILE = "SKILL.md"
 CATEGORY_FILE = ".category"
 ENTRY_FILE = "ENTRY"
 

@@ -1,5 +1,6 @@
 """What the operator does with keys. It needs the keys folder, so no admin can do it through the API."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from pydantic import BaseModel
@@ -73,11 +74,22 @@ class Custody:
         if isinstance(key, PublicKey) and key == self.root.listed(key.purpose)[-1]:
             self.rotate(key.purpose)
         if key.compromised_from is None or since < key.compromised_from:
-            # Counted without verifying: the thief may have damaged the ledger, and must be shut out anyway.
-            with self._database.read() as connection:
-                size = connection.execute(select(func.count()).select_from(records)).scalar_one()
+            size = self._size()
             self._mark(key, "key.compromised", compromised_from=min(since, size), declared_at=size)
         return self._propose_doubted()
+
+    def cautions(self, key_name: str, since: int) -> Iterator[str]:
+        """What a declaration would leave trusted, though the operator may think otherwise."""
+        of_purpose = [key for key in self.root.keys if key.purpose == key_name]
+        if earlier := [key.id for key in of_purpose[:-1] if key.compromised_from is None]:
+            yield f"Earlier {key_name} keys stay trusted unless you name them: {', '.join(earlier)}."
+        if since > (size := self._size()):
+            yield f"The ledger has only {size} records, so --since {since} puts none of them in doubt."
+
+    def _size(self) -> int:
+        """Counted without verifying: the thief may have damaged the ledger, and must be shut out anyway."""
+        with self._database.read() as connection:
+            return connection.execute(select(func.count()).select_from(records)).scalar_one()
 
     def _propose_doubted(self) -> list[Doubted]:
         found = []
@@ -92,9 +104,7 @@ class Custody:
                     item.name, item.owner = "(private)", self._accounts.name(scope)
                 elif version.proposal:
                     author = self._accounts.actor(version.written.actor)
-                    with suppress(
-                        Unverified
-                    ):  # damaged content stays withheld, and is listed with no proposal
+                    with suppress(Unverified):  # what is damaged stays withheld, with no proposal
                         item.proposal = self._sharing.propose_again(catalog, draft, author, digest, WHY).id
                 found.append(item)
         return found

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from controller.accounts import Actor
 from controller.errors import Conflict, Forbidden, Invalid, TooLarge
 from controller.library.bans import REVOKED, refuse_revoked
-from controller.library.catalog import SKILL_FILE, Catalog
+from controller.library.catalog import Catalog
 from controller.library.checks import find_hazards
 from controller.library.evals import is_hidden, model_written
 from controller.library.holdings import Version
 from controller.library.ledger import Draft
 from controller.library.records import Slot, Write, Writer
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.library.sharing import Sharing
 from controller.library.skill_format import read_skill
 from controller.library.storage import get_revision, put_revision

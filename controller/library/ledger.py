@@ -16,7 +16,7 @@ from controller.library.holdings import Holdings
 from controller.library.records import Change, Record, Remove, Slot, Write
 from controller.library.tables import records
 from controller.library.verifier import Verifier, key_for
-from controller.signing.checkpoints import Checkpoint, open_checkpoint, sign_checkpoint
+from controller.signing.checkpoints import TreeHead, open_checkpoint, sign_checkpoint
 from controller.signing.envelopes import sign_envelope
 from controller.signing.heads import RememberedHead
 from controller.signing.keys import Keyring, Root
@@ -35,7 +35,7 @@ CUT_OFF = (
 
 
 def sign_record(
-    keyring: Keyring, after: Checkpoint, actor: Actor, slot: Slot, digest: str, change: Change
+    keyring: Keyring, after: TreeHead, actor: Actor, slot: Slot, digest: str, change: Change
 ) -> bytes:
     record = Record(
         origin=keyring.root.origin,
@@ -68,7 +68,7 @@ class Draft:
         return self._keyring.root
 
     @property
-    def head(self) -> Checkpoint:
+    def head(self) -> TreeHead:
         return replace(self._verifier.head, epoch=self._epoch)
 
     def append(self, actor: Actor, slot: Slot, digest: str, change: Change) -> None:
@@ -148,11 +148,11 @@ class Ledger:
             return sign_checkpoint(Verifier(self.root).head, self._keyring), iter(())
         return last.checkpoint, self._envelopes(last.position)
 
-    def stored_head(self, connection: Connection) -> Checkpoint:
+    def stored_head(self, connection: Connection) -> TreeHead:
         last = connection.execute(_last).first()
         return open_checkpoint(last.checkpoint, self.root) if last else Verifier(self.root).head
 
-    def sign_again(self, connection: Connection, head: Checkpoint) -> bytes:
+    def sign_again(self, connection: Connection, head: TreeHead) -> bytes:
         """Replace the last checkpoint with one by the present log key, which may be of another epoch."""
         note = sign_checkpoint(head, self.keyring)
         connection.execute(update(records).where(records.c.position == head.size - 1).values(checkpoint=note))
@@ -199,7 +199,7 @@ class Ledger:
             raise Unverified("The ledger's last checkpoint does not match its records.")
         return self._remember(last.checkpoint, stored) if last else None
 
-    def _fold(self, envelopes: list[bytes], expected: Checkpoint | None) -> None:
+    def _fold(self, envelopes: list[bytes], expected: TreeHead | None) -> None:
         for envelope in envelopes:
             self._verifier.accept(envelope)
             if expected and expected.size == self._verifier.head.size and expected != self._verifier.head:
@@ -212,6 +212,6 @@ class Ledger:
         self._verifier, self._epoch = Verifier(self._keyring.root), 0
         self._checkpoint = b""
 
-    def _remember(self, note: bytes, head: Checkpoint) -> None:
+    def _remember(self, note: bytes, head: TreeHead) -> None:
         self.remembered.advance(note, head, lambda: self.root)
         self._checkpoint = note

@@ -11,7 +11,7 @@ from controller.library.ledger import Draft
 from controller.library.records import TEAM, Remove, Slot
 from controller.library.revision import SALT_FILE, File, Revision
 from controller.library.storage import erase_attachment, erase_revision, get_revision
-from controller.settings.schema import MemorySettings
+from controller.settings.library import MemorySettings
 from controller.signing.salted import new_salt
 
 Pick = Callable[[list[MemoryEntry]], MemoryEntry]

@@ -19,11 +19,10 @@ from controller.errors import Conflict, HermeticError, Invalid
 from controller.home import write_private
 from controller.library.current import Current
 from controller.library.pull_state import MAX_STATE, Manifest, State, digest_of, manifest_of, written
-from controller.library.revision import File, Revision
+from controller.library.revision import SKILL_FILE, File, Revision
 
 STATE_FILE = ".hermetic-pull.json"
 DRAFT_FILE = ".hermetic-pull.draft"
-SKILL_FILE = "SKILL.md"
 
 
 @dataclass(frozen=True)

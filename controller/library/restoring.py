@@ -11,17 +11,17 @@ from controller.database import Database
 from controller.errors import Conflict, Unverified
 from controller.library.bundle import verified_records
 from controller.library.ledger import Ledger
-from controller.signing.checkpoints import UNCONFIRMED, Checkpoint
+from controller.signing.checkpoints import UNCONFIRMED, TreeHead
 
 
-def hold(connection: Connection, ledger: Ledger) -> Checkpoint:
+def hold(connection: Connection, ledger: Ledger) -> TreeHead:
     """In the transaction that restores it, so that no crash leaves it in service unchecked."""
     head = ledger.stored_head(connection)
     ledger.sign_again(connection, replace(head, epoch=UNCONFIRMED))
     return head
 
 
-def release_if_whole(database: Database, ledger: Ledger, head: Checkpoint) -> bool:
+def release_if_whole(database: Database, ledger: Ledger, head: TreeHead) -> bool:
     """Raises `Unverified` if its records do not verify at all."""
     seen = ledger.remembered.read(lambda: ledger.root)
     priors = [record.prior for record in verified_records(*ledger.stored(), ledger.root)]

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from controller.errors import Invalid, NotFound, TooLarge
 from controller.text import diff_text, is_utf16
 
+SKILL_FILE = "SKILL.md"
 SALT_FILE = "SALT"
 MAX_FILES = 512
 MAX_BYTES = 20 << 20

@@ -10,15 +10,15 @@ from controller.accounts import Actor
 from controller.clock import DAY, now
 from controller.errors import Unverified
 from controller.ids import new_id
-from controller.library.catalog import SKILL_FILE, Catalog, team_slot
+from controller.library.catalog import Catalog, team_slot
 from controller.library.checks import Finding, find_duplicates, find_hazards, find_personal
 from controller.library.holdings import Holdings, Proposal, ProposalState, Version
 from controller.library.ledger import Draft
 from controller.library.listing import Listing
 from controller.library.records import TEAM, Share, Slot
-from controller.library.revision import Revision
+from controller.library.revision import SKILL_FILE, Revision
 from controller.library.storage import get_revision, put_attachment
-from controller.settings.schema import SkillSettings
+from controller.settings.library import SkillSettings
 
 LIKELY_DUPLICATES = 10
 

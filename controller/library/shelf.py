@@ -45,7 +45,7 @@ class Heirs(BaseModel):
 
 class Shelf:
     def __init__(self, catalog: Catalog, accounts: Accounts) -> None:
-        catalog.actor.require("revoke skills")
+        catalog.actor.require("revoke or reinstate")
         self._catalog = catalog
         self._holdings = catalog.holdings
         self._accounts = accounts

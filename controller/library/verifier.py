@@ -27,7 +27,7 @@ from controller.errors import Unverified
 from controller.library import records as r
 from controller.library.holdings import Holdings, Proposal, Version
 from controller.signing.approvals import approval_text, open_approval
-from controller.signing.checkpoints import Checkpoint
+from controller.signing.checkpoints import TreeHead
 from controller.signing.envelopes import open_envelope
 from controller.signing.keys import Purpose, ReviewerKey, Root
 from controller.signing.merkle import Tree
@@ -58,8 +58,8 @@ class Verifier:
         self._accepted: list[tuple[r.Record, tuple[int, ...]]] = []
 
     @property
-    def head(self) -> Checkpoint:
-        return Checkpoint(self._tree.size, self._tree.root)
+    def head(self) -> TreeHead:
+        return TreeHead(self._tree.size, self._tree.root)
 
     def accept(self, envelope: bytes) -> r.Record:
         """Fold in the next record, or raise `Unverified` and change nothing."""

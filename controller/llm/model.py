@@ -10,7 +10,7 @@ from typing import Any
 
 from controller.llm.failures import Interrupted, ModelError, Transient
 from controller.llm.reply import Reply
-from controller.settings.schema import ModelSettings
+from controller.settings.models import ModelSettings
 
 ATTEMPTS = 5
 STOP_POLL_SECONDS = 0.1

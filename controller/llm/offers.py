@@ -7,7 +7,7 @@ from controller.errors import OperatorError
 from controller.llm.model import Model
 from controller.llm.reply import Usage
 from controller.settings import Settings
-from controller.settings.schema import ModelSettings
+from controller.settings.models import ModelSettings
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def _of_recall(holdings: Holdings, connection: Connection, record: Record) -> St
     text = f"{_name(connection, record.actor)} recalled {_thing(record.slot)}."
     own = f"{text} It had reached your sessions or your library, so check what came of it."
     page = "/memory" if record.slot.kind == "memory" else "/skills"
-    readers = dict.fromkeys(_who_may(connection, "revoke skills"), (text, "/admin/skills"))
+    readers = dict.fromkeys(_who_may(connection, "revoke or reinstate"), (text, "/admin/skills"))
     return Story("recalled", record.at, text, page, readers | dict.fromkeys(reached, (own, page)))
 
 

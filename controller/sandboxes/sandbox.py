@@ -19,23 +19,23 @@ class Sandbox:
     def __init__(
         self, stream: Stream, image: str, *, patience: float = PATIENCE, explain: Explain | None = None
     ) -> None:
-        self._link = Link(stream, patience, explain)
+        self.link = Link(stream, patience, explain)
         try:
-            hello, _ = ask(self._link, {"operation": "hello"}, results.Hello)
+            hello, _ = ask(self.link, {"operation": "hello"}, results.Hello)
         except FileError:
-            self._link.fail("its executor refused to say hello")
+            self.link.fail("its executor refused to say hello")
         if hello.version != protocol.VERSION:
-            self._link.fail("its executor is from another release, so its image must be rebuilt")
+            self.link.fail("its executor is from another release, so its image must be rebuilt")
         self.image = image
         self.boot_id = hello.boot_id
 
     @property
     def alive(self) -> bool:
-        return self._link.lost is None
+        return self.link.lost is None
 
     def close(self) -> None:
         """Hang up. The sandbox and its commands run on."""
-        self._link.close("its connection was closed")
+        self.link.close("its connection was closed")
 
     def run(
         self,
@@ -65,7 +65,7 @@ class Sandbox:
         }
         try:
             end, text = ask(
-                self._link,
+                self.link,
                 request,
                 results.Finished,
                 seconds=timeout,
@@ -89,42 +89,42 @@ class Sandbox:
     def busy(self) -> bool:
         """Whether anything that a command started is still running."""
         with _process_errors():
-            return ask(self._link, {"operation": "busy"}, results.Busy)[0].busy
+            return ask(self.link, {"operation": "busy"}, results.Busy)[0].busy
 
     def stat(self, path: str) -> FileInfo:
-        described, _ = ask(self._link, {"operation": "stat", "path": checked.path(path)}, results.Described)
+        described, _ = ask(self.link, {"operation": "stat", "path": checked.path(path)}, results.Described)
         return FileInfo(described.kind, described.size)
 
     def read_file(self, path: str, *, offset: int = 0, length: int | None = None) -> Iterator[bytes]:
         checked.within("An offset", offset, 0, 2**62)
         checked.within("A length", length or 0, 0, protocol.MAX_TRANSFER)
         request = {"operation": "read_file", "path": checked.path(path), "offset": offset, "length": length}
-        return download(self._link, request, protocol.MAX_TRANSFER if length is None else length)
+        return download(self.link, request, protocol.MAX_TRANSFER if length is None else length)
 
     def write_file(self, path: str, chunks: Iterable[bytes], *, executable: bool = False) -> int:
         """Replace a file whole or not at all, and return its size."""
         request = {"operation": "write_file", "path": checked.path(path), "executable": executable}
-        return upload(self._link, request, chunks)
+        return upload(self.link, request, chunks)
 
     def read_folder(self, path: str) -> Iterator[bytes]:
         """A tar stream. The sandbox wrote it, so whoever unpacks it must check every member."""
         return download(
-            self._link, {"operation": "read_folder", "path": checked.path(path)}, protocol.MAX_TRANSFER
+            self.link, {"operation": "read_folder", "path": checked.path(path)}, protocol.MAX_TRANSFER
         )
 
     def write_folder(self, path: str, chunks: Iterable[bytes]) -> int:
         """Merge a tar stream, which may be compressed, into a folder. Returns the stream's size."""
-        return upload(self._link, {"operation": "write_folder", "path": checked.path(path)}, chunks)
+        return upload(self.link, {"operation": "write_folder", "path": checked.path(path)}, chunks)
 
     def spawn(self, call_id: str, command: str, *, workdir: str | None = None) -> ProcessInfo:
         """Start a background process with the shell's state, unless this call id has started one."""
         with _process_errors():
             request = checked.command_request("spawn", call_id, command, workdir)
-            return ask(self._link, request, results.Spawned)[0].info()
+            return ask(self.link, request, results.Spawned)[0].info()
 
     def processes(self) -> list[ProcessInfo]:
         with _process_errors():
-            listed, _ = ask(self._link, {"operation": "processes"}, results.Listed)
+            listed, _ = ask(self.link, {"operation": "processes"}, results.Listed)
         return [process.info() for process in listed.processes]
 
     def process_log(self, process_id: str, offset: int = 0, limit: int = 50_000) -> ProcessLog:
@@ -134,7 +134,7 @@ class Sandbox:
             "limit": int(checked.within("A limit", limit, 1, protocol.MAX_LOG)),
         }
         with _process_errors():
-            logged, data = ask(self._link, request, results.Logged, max_data=limit)
+            logged, data = ask(self.link, request, results.Logged, max_data=limit)
         return ProcessLog(data.decode(errors="replace"), logged.offset, logged.offset + len(data))
 
     def wait_process(
@@ -144,20 +144,18 @@ class Sandbox:
         seconds = checked.within("A timeout", timeout, 0, protocol.MAX_TIMEOUT)
         request = checked.process_request("wait_process", process_id) | {"timeout": seconds}
         with _process_errors():
-            return ask(self._link, request, results.Spawned, seconds=seconds, stop=stop)[0].info()
+            return ask(self.link, request, results.Spawned, seconds=seconds, stop=stop)[0].info()
 
     def write_process(self, process_id: str, data: bytes, *, close: bool = False) -> None:
         """Send bytes to its standard input, and with `close` the end of the input."""
         if len(data) > protocol.MAX_INPUT:
             raise TooLarge(f"A process may be sent at most {protocol.MAX_INPUT} bytes at once.")
         with _process_errors():
-            upload(
-                self._link, checked.process_request("write_process", process_id) | {"close": close}, [data]
-            )
+            upload(self.link, checked.process_request("write_process", process_id) | {"close": close}, [data])
 
     def kill_process(self, process_id: str) -> ProcessInfo:
         with _process_errors():
-            return ask(self._link, checked.process_request("kill_process", process_id), results.Spawned)[
+            return ask(self.link, checked.process_request("kill_process", process_id), results.Spawned)[
                 0
             ].info()
 

@@ -31,11 +31,11 @@ class CutShort(Conflict):
     """The user interrupted."""
 
 
-class Tree:
+class WorkspaceFiles:
     """Setting `stop` cuts any reading short."""
 
     def __init__(self, sandbox: Sandbox, stop: threading.Event | None = None) -> None:
-        self._link = sandbox._link
+        self._link = sandbox.link
         self._stop = stop or threading.Event()
 
     def entries(self, limit: int) -> list[Entry]:

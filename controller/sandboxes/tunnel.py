@@ -92,7 +92,7 @@ class Tunnel:
         after `patience` seconds.
         """
         self.sandbox = sandbox
-        self._link = sandbox._link
+        self._link = sandbox.link
         self._serve = serve
         self._places = threading.Semaphore(MAX_CONNECTIONS)
         request = {"operation": "hold_tunnel", "authority": authority.decode(), "patience": patience}

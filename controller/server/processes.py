@@ -64,20 +64,7 @@ class Server:
             self.worker = Worker(self.service) if worker else None
             if logs and self.worker:
                 logs.stored_secrets = self.worker.secrets_seen
-            configured = settings.admin_token.get_secret_value() if settings.admin_token else None
-            if generated := self.service.accounts.ensure_admin(configured):
-                say(
-                    f"The token of the user admin is not logged. It is in client.json in {settings.home}."
-                    if logged
-                    else f"The token of the user admin, shown only now: {generated}"
-                )
-            remember_local_service(settings.home, Login(self.url, generated or configured))
-            with self.service.database.write(lock="policy") as connection:
-                for name in POLICIES:
-                    policy = getattr(settings, name).model_dump(mode="json")
-                    audit.record_if_changed(connection, "policy.set", name, **policy)
-            for warning in install_skills(self.service.library, settings):
-                say(warning)
+            generated = self._settle_in(logged)
             if self.worker:
                 self.worker.start()
                 stack.callback(self.worker.stop)
@@ -115,6 +102,25 @@ class Server:
         else:  # workers elsewhere can still answer a request that waits for one
             self._http.patience = seconds
         AppStatus.should_exit = True
+
+    def _settle_in(self, logged: bool) -> str | None:
+        """The first admin, the policies and the installed skills. Returns the admin's token if it is new."""
+        settings = self.service.settings
+        configured = settings.admin_token.get_secret_value() if settings.admin_token else None
+        if generated := self.service.accounts.ensure_admin(configured):
+            self._say(
+                f"The token of the user admin is not logged. It is in client.json in {settings.home}."
+                if logged
+                else f"The token of the user admin, shown only now: {generated}"
+            )
+        remember_local_service(settings.home, Login(self.url, generated or configured))
+        with self.service.database.write(lock="policy") as connection:
+            for name in POLICIES:
+                policy = getattr(settings, name).model_dump(mode="json")
+                audit.record_if_changed(connection, "policy.set", name, **policy)
+        for warning in install_skills(self.service.library, settings):
+            self._say(warning)
+        return generated
 
     def _serve(self, listener: socket.socket, stack: ExitStack) -> None:
         self._app = app = create_app(self.service)

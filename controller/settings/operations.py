@@ -32,3 +32,12 @@ class OperationsSettings(Section):
     """Days to keep a trial's cases and runs. Its signed result stays. 0 keeps them for ever."""
     audit_days: int = Field(0, ge=0, le=MAX_DAYS)
     """Days to keep entries of the audit trail. 0 keeps them for ever."""
+
+
+class WorkerSettings(Section):
+    threads: int = Field(256, ge=1)
+    """Jobs that one worker runs at once."""
+    lease_seconds: float = Field(15, ge=1)
+    """How long a dead worker's sessions wait before another worker takes them."""
+    slice_seconds: float = Field(60, gt=0)
+    """A session that has run this long goes to the back of the queue after its current step."""

@@ -16,17 +16,17 @@ UNCONFIRMED = -1
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class TreeHead:
     size: int
     root: bytes
     epoch: int = field(default=0, compare=False)
     """When an admin last confirmed a restored database. That voids the heads from before."""
 
-    def supersedes(self, other: "Checkpoint | None") -> bool:
+    def supersedes(self, other: "TreeHead | None") -> bool:
         return other is None or (self.epoch, self.size) > (other.epoch, other.size)
 
 
-def sign_checkpoint(checkpoint: Checkpoint, keyring: Keyring) -> bytes:
+def sign_checkpoint(checkpoint: TreeHead, keyring: Keyring) -> bytes:
     origin, key = keyring.root.origin, keyring.private("log")
     body = f"{origin}\n{checkpoint.size}\n{b64encode(checkpoint.root).decode()}\n".encode()
     body += f"epoch {checkpoint.epoch}\n".encode() * bool(checkpoint.epoch)
@@ -34,7 +34,7 @@ def sign_checkpoint(checkpoint: Checkpoint, keyring: Keyring) -> bytes:
     return body + f"\n— {origin} {signature}\n".encode()
 
 
-def open_checkpoint(note: bytes, root: Root, *, latest: bool = False) -> Checkpoint:
+def open_checkpoint(note: bytes, root: Root, *, latest: bool = False) -> TreeHead:
     """A compromised key cannot vouch for the `latest` head, though one remembered from it still binds."""
     keys = [key.load() for key in root.listed("log") if not latest or key.compromised_from is None]
     body, _, signatures = note.partition(b"\n\n")
@@ -44,7 +44,7 @@ def open_checkpoint(note: bytes, root: Root, *, latest: bool = False) -> Checkpo
                 key.verify(b64decode(line.rpartition(b" ")[2])[4:], body + b"\n")
                 origin, size, tree_root, *more = body.decode().split("\n")
                 if origin == root.origin:
-                    return Checkpoint(
+                    return TreeHead(
                         int(size), b64decode(tree_root), int("".join(more).removeprefix("epoch ") or 0)
                     )
     raise Unverified("a checkpoint has no valid signature from this installation's log key")

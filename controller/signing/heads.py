@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from controller.home import locked, write_private
-from controller.signing.checkpoints import Checkpoint, open_checkpoint
+from controller.signing.checkpoints import TreeHead, open_checkpoint
 from controller.signing.keys import Root
 
 
@@ -12,7 +12,7 @@ class RememberedHead:
     def __init__(self, file: Path) -> None:
         self.on_change: Callable[[], None] = lambda: None
         self._file = file
-        self._opened: tuple[bytes | None, Checkpoint | None] = None, None
+        self._opened: tuple[bytes | None, TreeHead | None] = None, None
 
     def note(self) -> bytes | None:
         try:
@@ -20,13 +20,13 @@ class RememberedHead:
         except FileNotFoundError:
             return None
 
-    def read(self, root: Callable[[], Root]) -> Checkpoint | None:
+    def read(self, root: Callable[[], Root]) -> TreeHead | None:
         note, opened = self.note(), self._opened
         if note != opened[0]:
             opened = self._opened = note, None if note is None else open_checkpoint(note, root())
         return opened[1]
 
-    def advance(self, note: bytes, head: Checkpoint, root: Callable[[], Root]) -> None:
+    def advance(self, note: bytes, head: TreeHead, root: Callable[[], Root]) -> None:
         """It never goes back."""
         with locked(self._file):
             if head.supersedes(self.read(root)):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from controller.errors import Invalid, Unverified
 from controller.home import write_private
-from controller.signing.checkpoints import Checkpoint, open_checkpoint
+from controller.signing.checkpoints import TreeHead, open_checkpoint
 from controller.signing.keys import ALL_PURPOSES, Root
 
 MAX_ROOT = 64 << 10
@@ -44,7 +44,7 @@ class Known:
     def keep_root(self, root: Root) -> None:
         write_private(self.root_file, root.model_dump_json(indent=2).encode() + b"\n")
 
-    def head(self, root: Root) -> Checkpoint | None:
+    def head(self, root: Root) -> TreeHead | None:
         try:
             return open_checkpoint(self.head_file.read_bytes(), root)
         except FileNotFoundError:

@@ -20,7 +20,7 @@ from controller.sessions.inbox import post
 from controller.sessions.store import add_session
 from controller.sessions.tables import sessions
 from controller.sessions.tally import Tally
-from controller.settings.gate import TrialSettings
+from controller.settings.trials import TrialSettings
 from controller.trials.plan import PLAN, add_up, case_of
 from controller.trials.tables import runs, trials
 from controller.trials.trials import read_results, stop

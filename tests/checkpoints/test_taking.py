@@ -6,7 +6,7 @@ from controller.checkpoints.blobs import HeldBlobs
 from controller.demo.scripted import call
 from controller.errors import HermeticError
 from controller.sandboxes import trees
-from controller.sandboxes.trees import Tree
+from controller.sandboxes.trees import WorkspaceFiles
 from controller.sessions.lease import LeaseLost
 from sandbox_image.executor.snapshot import RECORD, SECOND, stamp
 from tests.checkpoints.driving import checkpoints, diff, python, roll_back, run, stored_bytes, survey, turn
@@ -24,13 +24,13 @@ time.sleep(0.05)  # a file that is younger than a tick of the clock is read agai
 @pytest.fixture
 def requests(monkeypatch):
     """What checkpoints ask of sandboxes: "list", or the path of a file to read."""
-    asked, download = [], Tree._download
+    asked, download = [], WorkspaceFiles._download
 
     def counted(tree, request):
         asked.extend(request.get("paths", "list").split("\0"))
         return download(tree, request)
 
-    monkeypatch.setattr(Tree, "_download", counted)
+    monkeypatch.setattr(WorkspaceFiles, "_download", counted)
     return asked
 
 
@@ -122,14 +122,14 @@ def test_yolo_denies_what_could_not_be_undone(serve):
 def test_an_interrupt_cuts_a_checkpoint_short(ana, monkeypatch):
     chat, reading = ana.session(), threading.Event()
     run(chat, "head -c 8M /dev/zero > large")
-    contents = Tree.contents
+    contents = WorkspaceFiles.contents
 
     def held_up(tree, *arguments):
         reading.set()
         assert tree._stop.wait(60)
         return contents(tree, *arguments)
 
-    monkeypatch.setattr(Tree, "contents", held_up)
+    monkeypatch.setattr(WorkspaceFiles, "contents", held_up)
     chat.start(sh("rm large"))
     assert reading.wait(60)
     ana.ok("POST", f"{chat.path}/interrupt")
@@ -141,7 +141,7 @@ def test_a_worker_that_dies_midway_harms_nothing(serve, monkeypatch, step):
     chat = serve(worker__lease_seconds=1).user("ana").session()
     run(chat, "for n in 1 2 3; do head -c 2M /dev/urandom > $n; done")
     before, deaths = survey(chat), [LeaseLost]
-    flush, restore = HeldBlobs.flush, Tree.restore
+    flush, restore = HeldBlobs.flush, WorkspaceFiles.restore
 
     def flush_and_die(blobs):
         flush(blobs)
@@ -157,7 +157,9 @@ def test_a_worker_that_dies_midway_harms_nothing(serve, monkeypatch, step):
     if step == "checkpoint":
         monkeypatch.setattr(HeldBlobs, "flush", flush_and_die)
     else:
-        monkeypatch.setattr(Tree, "restore", lambda tree, stream, size: restore(tree, dying(stream), size))
+        monkeypatch.setattr(
+            WorkspaceFiles, "restore", lambda tree, stream, size: restore(tree, dying(stream), size)
+        )
     turn(chat, "rm 1 2 3; echo new > new")
     after = survey(chat)
     done = roll_back(chat)
@@ -174,4 +176,4 @@ def test_invariant_1_a_listing_that_leads_outside_is_refused(team, ana, monkeypa
             listing = start + RECORD.pack(0o100644, 0, 0, len(path)) + path
             monkeypatch.setattr(trees, "download", lambda *_, listing=listing: iter([listing]))
             with pytest.raises(HermeticError, match="malformed"):
-                Tree(sandbox).entries(10)
+                WorkspaceFiles(sandbox).entries(10)

@@ -114,6 +114,16 @@ def test_a_compromised_log_key_costs_no_approval(team, ana, operator):
     assert ana.skills() == {("deploy", "team")}
 
 
+def test_a_declaration_says_what_it_leaves_trusted(team, ana, operator):
+    team.promote(ana, "deploy")
+    (first,) = team.service.ledger.root.listed("promotion")
+    operator(team, "rotate", "promotion")
+    said = " ".join(operator(team, "compromised", "promotion", "--since", "9999").stderr.split())
+    assert f"stay trusted unless you name them: {first.id}." in said
+    assert "--since 9999 puts none of them in doubt" in said
+    assert "stay trusted" not in operator(team, "compromised", first.id).stderr
+
+
 def test_an_earlier_reinstatement_does_not_clear_a_later_doubt(team, ana, operator):
     team.promote(ana, "deploy")
     team.admin.ok("POST", "/skills/deploy/revoke", reason="Wrong.")

@@ -34,7 +34,7 @@ def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
     assert "deploy" in hermetic.ok(team.admin, "skills", "revoke", "build", "--dry-run")
     assert "deploy" in hermetic.ok(team.admin, "skills", "revoke", "build", "--reason", "Wrong.")
     digest, _, name = hermetic.ok(ben, "skills", "quarantine").splitlines()[1].split()
-    hermetic.ok(ben, "skills", "release", digest)
+    hermetic.ok(ben, "skills", "release", digest[:12])
     assert ben.skills() == {(name, "private")}
     hermetic.ok(ben, "skills", "delete", name)
     assert ben.skills() == set()

@@ -47,6 +47,14 @@ def schedule(person, name, skills=(), prompt="Go."):
     person.ok("POST", "/schedules", name=name, prompt=prompt, schedule="0 8 1 1 *", skills=list(skills))
 
 
+def test_a_withheld_library_has_nothing_to_tend(team, ana):
+    write(team, ana, "build")
+    assert [owner.name for owner in team.service.curator.owners()] == ["ana"]
+    with team.service.database.write() as connection:
+        connection.exec_driver_sql("DELETE FROM ledger")
+    assert team.service.curator.owners() == []
+
+
 def test_an_unused_skill_goes_stale_is_archived_and_can_be_restored(any_team):
     ana, bo, curator = any_team.user("ana"), any_team.user("bo"), any_team.service.curator
     write(any_team, ana, "deploy")

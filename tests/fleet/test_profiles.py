@@ -1,6 +1,6 @@
 from controller.fleet.profiles import limits_of
 from controller.sandboxes import Limits
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 from tests.support.team import sh
 
 WRITE = "head -c 3000000 /dev/zero > big"

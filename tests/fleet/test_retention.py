@@ -2,7 +2,7 @@ import pytest
 
 from controller.clock import DAY, SECOND, now
 from controller.fleet.retention import apply_retention
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 from tests.fleet.driving import listed, on_servers
 from tests.support.team import eventually
 

@@ -97,14 +97,14 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
         def revoke(self, index, cascade):
             digest = None if index is None else pick(self.proposals, index).digest
             with suppress(UserError):
-                service.recall.revoke(admin, team_slot(self.name), "No.", cascade=cascade, digest=digest)
+                service.revocations.revoke(admin, team_slot(self.name), "No.", cascade=cascade, digest=digest)
                 self.revoked.update([digest] if digest else self.approved)
                 ever["revoked"] += 1
 
         @rule()
         def reinstate(self):
             with suppress(UserError):
-                back = service.recall.reinstate(admin, team_slot(self.name), "Sorry.")
+                back = service.revocations.reinstate(admin, team_slot(self.name), "Sorry.")
                 self.proposals.append(service.proposals.get(admin, back.proposal))
                 ever["reinstated"] += 1
 
@@ -129,7 +129,7 @@ def test_the_catalog_serves_nothing_unapproved_or_revoked(team):
         @rule(who=WHO, index=INDEX)
         def release(self, who, index):
             with suppress(UserError):
-                service.recall.release([admin, people[1]][who], pick(self.proposals, index).digest)
+                service.revocations.release([admin, people[1]][who], pick(self.proposals, index).digest)
 
         @invariant()
         def only_the_approved_and_ones_own_are_served(self):

@@ -58,9 +58,9 @@ def test_it_follows_promotion_revocation_and_reinstatement(shelves):
     assert shelves.find("staging") == ["deploy"]
     shelves.promote("deploy", "Use for canaries.")
     assert (shelves.find("staging"), shelves.find("canaries")) == ([], ["deploy"])
-    shelves.service.recall.revoke(shelves.admin, team_slot("deploy"), "Wrong.", cascade=False)
+    shelves.service.revocations.revoke(shelves.admin, team_slot("deploy"), "Wrong.", cascade=False)
     assert shelves.find("deploy canaries") == []
-    back = shelves.service.recall.reinstate(shelves.admin, team_slot("deploy"), "It was right.")
+    back = shelves.service.revocations.reinstate(shelves.admin, team_slot("deploy"), "It was right.")
     assert shelves.find("canaries") == []
     shelves.approve(back.proposal)
     assert shelves.find("canaries") == ["deploy"]
@@ -71,9 +71,9 @@ def test_it_follows_quarantine_and_release_of_a_skill_that_no_record_names(shelv
     ana.do(call("skill_view", name="deploy"), create_skill("child", description="Use for staging too."))
     digest = shelves.approve(ana.share("child")["id"])
     assert shelves.find("staging") == ["child", "deploy"]
-    shelves.service.recall.revoke(shelves.admin, team_slot("deploy"), "Wrong.", cascade=True)
+    shelves.service.revocations.revoke(shelves.admin, team_slot("deploy"), "Wrong.", cascade=True)
     assert shelves.find("staging") == []
-    shelves.service.recall.release(shelves.admin, digest)
+    shelves.service.revocations.release(shelves.admin, digest)
     assert shelves.find("staging") == ["child"]
 
 

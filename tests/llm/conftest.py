@@ -4,7 +4,7 @@ import pytest
 
 from controller.demo.scripted import ScriptedModel, say
 from controller.llm import Model
-from controller.settings.schema import ModelSettings
+from controller.settings.models import ModelSettings
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 
 from controller.doctor import examine
 from controller.settings import load_settings
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 from tests.pods.driving import objects, on_pods, refusal, serving
 from tests.support.cluster import policy
 from tests.support.team import eventually

@@ -6,7 +6,8 @@ import pytest
 from controller.errors import OperatorError
 from controller.sandboxes import choose_backend
 from controller.sandboxes.image import image_tag
-from controller.settings.schema import SandboxSettings, Settings
+from controller.settings.sandbox import SandboxSettings
+from controller.settings.schema import Settings
 
 
 def choose(home, **section):

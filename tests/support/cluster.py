@@ -16,7 +16,8 @@ from pathlib import Path
 import pytest
 
 from controller.sandboxes import choose_backend
-from controller.settings.schema import SandboxSettings, Settings
+from controller.settings.sandbox import SandboxSettings
+from controller.settings.schema import Settings
 from sandbox_image.executor.protocol import PORT
 
 SCRIPT = os.environ.get("TEST_KUBE")

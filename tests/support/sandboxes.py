@@ -12,7 +12,7 @@ from controller.sandboxes.bubblewrap import BubblewrapBackend
 from controller.sandboxes.containers import DockerBackend
 from controller.sandboxes.engine import open_engine
 from controller.sandboxes.image import build_image, fetch_image
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 # Read on import, since tests clear the variables of whoever runs them.
 BASE_IMAGE = os.environ.get("HERMETIC_SANDBOX__BASE_IMAGE") or SandboxSettings().base_image

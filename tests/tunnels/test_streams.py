@@ -15,7 +15,8 @@ from controller.egress.authority import Authority
 from controller.sandboxes import Sandbox, choose_backend
 from controller.sandboxes.link import SocketStream
 from controller.sandboxes.tunnel import Tunnel
-from controller.settings.schema import SandboxSettings, Settings
+from controller.settings.sandbox import SandboxSettings
+from controller.settings.schema import Settings
 from sandbox_image.executor.protocol import MAX_CONNECTIONS, MIB, VERSION, WINDOW, Frame, Kind, pack
 from tests.sandboxes.driving import LIMITS, run
 from tests.support.sandboxes import remove_sandboxes
@@ -180,9 +181,9 @@ def test_an_idle_tunnel_has_no_thread_and_sends_nothing(sandbox):
     before = set(threading.enumerate())
     hold(sandbox, lambda client: None)
     assert set(threading.enumerate()) <= before
-    heard = sandbox._link.heard
+    heard = sandbox.link.heard
     time.sleep(1.3)
-    assert sandbox._link.heard == heard
+    assert sandbox.link.heard == heard
 
 
 def test_the_authority_is_trusted_beside_the_public_ones(sandbox, tmp_path):

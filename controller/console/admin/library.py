@@ -14,8 +14,8 @@ from controller.console.pages import Visitor, go, new_router
 from controller.errors import Conflict
 from controller.library import lineage
 from controller.library.field import field_records, flagged
-from controller.library.recall import Reach
 from controller.library.records import TEAM, Slot
+from controller.library.revocations import Reach
 from controller.library.shelf import Shelf
 
 router = new_router()
@@ -55,7 +55,7 @@ def item(visit: Visitor, name: str, kind: Kind = "skill", digest: Digest = None)
 @router.get("/revoke")
 def preview(visit: Visitor, kind: Kind, name: str, digest: str = "") -> Response:
     slot = Slot(scope=TEAM, kind=kind, key=name)
-    reach = visit.service.recall.preview(visit.actor, slot, cascade=False, digest=digest or None)
+    reach = visit.service.revocations.preview(visit.actor, slot, cascade=False, digest=digest or None)
     with visit.service.library.reading(visit.actor) as catalog:
         held = Shelf(catalog, visit.service.accounts)
         versions = [version for version in held.versions(slot) if version.digest in reach.digests]
@@ -82,7 +82,7 @@ def revoke(
     digest: Text = "",
     cascade: Flag = False,
 ) -> Response:
-    slot, recall = Slot(scope=TEAM, kind=kind, key=name), visit.service.recall
+    slot, recall = Slot(scope=TEAM, kind=kind, key=name), visit.service.revocations
     wanted = Revocation(reason=reason, cascade=cascade, digest=digest or None)
     if seen != _stamp(recall.preview(visit.actor, slot, cascade=False, digest=wanted.digest)):
         raise Conflict("Its versions have changed since that preview. Reload it, and look again.")
@@ -97,7 +97,9 @@ def reinstate(
     visit: Visitor, kind: Annotated[Kind, Form()], name: Text, digest: Text, reason: Text = ""
 ) -> Response:
     slot, wanted = Slot(scope=TEAM, kind=kind, key=name), Reinstatement(reason=reason, digest=digest)
-    if proposal := visit.service.recall.reinstate(visit.actor, slot, wanted.reason, wanted.digest).proposal:
+    if proposal := visit.service.revocations.reinstate(
+        visit.actor, slot, wanted.reason, wanted.digest
+    ).proposal:
         return go(
             f"/proposals/{proposal}", "It is before the reviewers again, and stays revoked until it passes."
         )

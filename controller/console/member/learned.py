@@ -52,7 +52,7 @@ def decline(visit: Visitor, digest: str) -> Response:
 
 @router.post("/{digest}/release")
 def release(visit: Visitor, digest: str) -> Response:
-    visit.service.recall.release(visit.actor, digest)
+    visit.service.revocations.release(visit.actor, digest)
     return go("/learned", "It is released.")
 
 
@@ -66,7 +66,7 @@ def undo(visit: Visitor, run: str) -> Response:
 
 def _quarantined(visit: Visit) -> list[tuple[Skill | MemoryEntry, str]]:
     """Each with all of its text, which no other page shows, so that nobody releases it unread."""
-    items = visit.service.recall.quarantined(visit.actor)
+    items = visit.service.revocations.quarantined(visit.actor)
     with visit.service.library.reading(visit.actor) as catalog:
         return [(item, diff(Revision({}), catalog.revision(item.digest).readable())) for item in items]
 

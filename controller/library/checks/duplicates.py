@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import combinations, pairwise
 
 from controller.library.checks.finding import Finding, capped
+from controller.library.revision import SKILL_FILE
 
 NEAR_DUPLICATE = 0.7
 # Chinese and Japanese have no spaces, so each character counts as a word.
@@ -24,7 +25,7 @@ def find_duplicates(text: str, others: Mapping[str, str]) -> list[Finding]:
     scores = sorted((-_shared(pairs, _pairs(other)), name) for name, other in others.items())
     return capped(
         Finding(
-            code="near-duplicate", path="SKILL.md", line=1, message=f"{-score:.0%} like the skill {name}."
+            code="near-duplicate", path=SKILL_FILE, line=1, message=f"{-score:.0%} like the skill {name}."
         )
         for score, name in scores
         if -score >= NEAR_DUPLICATE

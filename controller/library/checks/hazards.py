@@ -8,7 +8,7 @@ from controller.library.checks.credentials import credentials
 from controller.library.checks.finding import Code, Finding, capped, locate
 from controller.library.checks.hidden import comments, invisible
 from controller.library.checks.phrases import downloads, overrides
-from controller.library.revision import File
+from controller.library.revision import SKILL_FILE, File
 from controller.library.skill_format import read_skill
 from controller.text import is_utf16
 
@@ -28,14 +28,14 @@ def find_hazards(files: Mapping[str, File]) -> list[Finding]:
 def _in_description(files: Mapping[str, File]) -> list[Finding]:
     """It goes into prompts as YAML decodes it, and an escape can spell anything."""
     with suppress(KeyError, UserError):
-        return _in_file("SKILL.md", File(read_skill(files["SKILL.md"].data).description.encode()))
+        return _in_file(SKILL_FILE, File(read_skill(files[SKILL_FILE].data).description.encode()))
     return []
 
 
 def _in_file(path: str, file: File) -> list[Finding]:
     exact = file.utf8()
     # One stray byte must not exempt a file. Without its NULs, UTF-16 with no mark reads well enough too.
-    wide = is_utf16(file.data) and path == "SKILL.md"
+    wide = is_utf16(file.data) and path == SKILL_FILE
     text = exact or (wide and file.text()) or file.data.replace(b"\0", b"").decode(errors="replace")
     lower = text.lower()
     findings = [

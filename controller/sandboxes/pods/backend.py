@@ -15,7 +15,7 @@ from controller.sandboxes.pods.namespace import CLAIMS, PODS, Namespace, Object
 from controller.sandboxes.pods.status import DELETED, ending, leaving, running
 from controller.sandboxes.pods.trial import hold_trial, sweep
 from controller.sandboxes.sandbox import Sandbox
-from controller.settings.schema import SandboxSettings
+from controller.settings.sandbox import SandboxSettings
 
 # It does not end in "limits", which would turn /yolo off: memory and CPU are still bounded.
 PROCESS_GAP = "a process limit other than the kubelet's podPidsLimit"

@@ -33,7 +33,7 @@ class Reinstated(BaseModel):
     """None for an installed skill, which returns when the service next starts."""
 
 
-class Recall:
+class Revocations:
     def __init__(
         self,
         library: Library,
@@ -65,7 +65,7 @@ class Recall:
 
     def revoke_contributions(self, actor: Actor, user_id: str, reason: str) -> Reach:
         """All that the team has had from one user, and all that they have proposed."""
-        actor.require("revoke skills")
+        actor.require("revoke or reinstate")
         with self._recalling(actor) as (catalog, draft):
             for proposal in draft.holdings.undecided():
                 if proposal.shared.actor == user_id:
@@ -159,7 +159,7 @@ def _versions(catalog: Catalog, slot: Slot, digest: str | None) -> list[str]:
         raise NotFound(
             f"The team has no {'such version of the ' * bool(digest)}{slot.kind} {slot.key[:80]!r}."
         )
-    catalog.actor.require("revoke skills")
+    catalog.actor.require("revoke or reinstate")
     return digests
 
 
