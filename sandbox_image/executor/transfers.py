@@ -6,8 +6,8 @@ A forked child does the work, so the executor stays responsive, and small when i
 import errno
 import os
 import select
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from io import FileIO
 from typing import BinaryIO
 
@@ -31,9 +31,7 @@ async def read_folder(loop: Loop, channel: Channel, request: Message) -> Message
 
         output.writelines(pack(path))
 
-    with _transfer(loop, work, 1) as transfer:
-        await transfer.relay(channel)
-        return await transfer.succeed(channel)
+    return await _download(loop, channel, work)
 
 
 async def write_folder(loop: Loop, quota: Quota, channel: Channel, request: Message) -> Message:
@@ -44,13 +42,8 @@ async def write_folder(loop: Loop, quota: Quota, channel: Channel, request: Mess
 
         unpack(source, path, room)
 
-    with quota.uploading(), _transfer(loop, work, 0) as transfer:
-        # Each piece goes with its length, and a length of zero says that the upload is whole.
-        while (data := await channel.receive()) is not None:
-            if not await transfer.feed(channel, len(data).to_bytes(4) + data):
-                break
-        await transfer.feed(channel, bytes(4))
-        return await transfer.succeed(channel)
+    # Each piece goes with its length, and a length of zero says that the upload is whole.
+    return await _upload(loop, quota, channel, work, lambda data: len(data).to_bytes(4) + data, end=bytes(4))
 
 
 async def snapshot(loop: Loop, quota: Quota, channel: Channel, request: Message) -> Message:
@@ -60,65 +53,62 @@ async def snapshot(loop: Loop, quota: Quota, channel: Channel, request: Message)
         serve(request["action"], request.get("paths", "").encode("latin-1"), source, output)
 
     if request["action"] != "restore":
-        with _transfer(loop, work, 1) as transfer:
-            await transfer.relay(channel)
-            return await transfer.succeed(channel)
+        return await _download(loop, channel, work)
     if quota.limit is not None and request["size"] > quota.limit:
         raise OSError(errno.EDQUOT, "The files are larger than the quota of this workspace")
-    with quota.uploading(), _transfer(loop, work, 0) as transfer:
-        while (data := await channel.receive()) is not None:
-            if not await transfer.feed(channel, data):
-                break
-        return await transfer.succeed(channel)
+    return await _upload(loop, quota, channel, work)
 
 
-class _Transfer:
-    def __init__(self, loop: Loop, child: Child, pipe: FileIO, complaint: FileIO) -> None:
-        self._loop = loop
-        self._child = child
-        self._pipe = pipe
-        self._complaint = complaint
-
-    async def relay(self, channel: Channel) -> None:
+async def _download(loop: Loop, channel: Channel, work: Work) -> Message:
+    async with _child(loop, channel, work, 1) as pipe:
         channel.offer(Kind.DATA, b"")  # tells the controller that the download has begun
         while True:
-            await self._loop.ready(self._pipe.fileno(), select.EPOLLIN, channel.bell)
+            await loop.ready(pipe, select.EPOLLIN, channel.bell)
             channel.check()
             with suppress(BlockingIOError):
-                if not (data := os.read(self._pipe.fileno(), CHUNK)):
-                    return
+                if not (data := os.read(pipe, CHUNK)):
+                    break
                 await channel.send(data)
-
-    async def feed(self, channel: Channel, data: bytes) -> bool:
-        """False once the child has stopped reading. If it has failed, it will say why."""
-        with suppress(BrokenPipeError):
-            await feed(self._loop, channel, self._pipe.fileno(), data, float("inf"))
-            return True
-        return False
-
-    async def succeed(self, channel: Channel) -> Message:
-        self._pipe.close()
-        while self._child.exit_code is None:
-            await channel.pause(self._child.bell)
-        if code := self._child.exit_code:
-            said = os.pread(self._complaint.fileno(), 200, 0).decode(errors="replace").strip()
-            reason = "".join(each if " " <= each <= "~" else "?" for each in said)
-            raise OSError(code if reason else errno.EIO, reason or "The transfer was cut short")
-        return {}
+    return {}
 
 
-@contextmanager
-def _transfer(loop: Loop, work: Work, fd: int) -> Iterator[_Transfer]:
-    """The child's descriptor `fd` is a pipe. Closing our end stops the child, which then tidies up."""
-    with ExitStack() as ours:
-        complaint = ours.enter_context(FileIO(os.memfd_create("complaint")))
+async def _upload(
+    loop: Loop,
+    quota: Quota,
+    channel: Channel,
+    work: Work,
+    frame: Callable[[bytes], bytes] = bytes,
+    end: bytes = b"",
+) -> Message:
+    with quota.uploading():
+        async with _child(loop, channel, work, 0) as pipe:
+            with suppress(BrokenPipeError):  # the child has stopped reading, and says why if it has failed
+                while (data := await channel.receive()) is not None:
+                    await feed(loop, channel, pipe, frame(data), float("inf"))
+                await feed(loop, channel, pipe, end, float("inf"))
+    return {}
+
+
+@asynccontextmanager
+async def _child(loop: Loop, channel: Channel, work: Work, fd: int) -> AsyncIterator[int]:
+    """Our end of a pipe that is the child's descriptor `fd`. After the block, the child must succeed.
+
+    If the block fails, closing the pipe stops the child, which then tidies up.
+    """
+    with FileIO(os.memfd_create("complaint")) as complaint:
         ends = os.pipe()
-        with FileIO(ends[fd]) as theirs:
-            pipe = ours.enter_context(FileIO(ends[1 - fd]))
-            fds = dict.fromkeys((0, 1, 2), complaint.fileno()) | {fd: theirs.fileno()}
-            child = Child(loop, lambda: _exit_code(work), fds)
-        os.set_blocking(pipe.fileno(), False)
-        yield _Transfer(loop, child, pipe, complaint)
+        with FileIO(ends[1 - fd]) as ours:
+            with FileIO(ends[fd]) as theirs:
+                fds = dict.fromkeys((0, 1, 2), complaint.fileno()) | {fd: theirs.fileno()}
+                child = Child(loop, lambda: _exit_code(work), fds)
+            os.set_blocking(ours.fileno(), False)
+            yield ours.fileno()
+        while child.exit_code is None:
+            await channel.pause(child.bell)
+        if child.exit_code:
+            said = os.pread(complaint.fileno(), 200, 0).decode(errors="replace").strip()
+            reason = "".join(each if " " <= each <= "~" else "?" for each in said)
+            raise OSError(child.exit_code if reason else errno.EIO, reason or "The transfer was cut short")
 
 
 def _exit_code(work: Work) -> int:
