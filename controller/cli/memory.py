@@ -59,9 +59,9 @@ def erase(
         raise Invalid("Name one entry, or give --all.")
     with connect() as client:
         client.request("DELETE", route("memory", entry_id) if entry_id else "/memory")
-        kept = any(entry["id"] == entry_id for entry in client.items("/memory"))
+        may_stay = everything or any(entry["id"] == entry_id for entry in client.items("/memory"))
     say("Erased. The transcript of a session that saved it keeps the words until you delete that session.")
-    if kept or everything:
+    if may_stay:
         say("What the team has promoted stays until an admin runs `hermetic memory revoke`.")
 
 

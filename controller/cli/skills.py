@@ -168,6 +168,7 @@ def quarantine(as_json: AsJson = False) -> None:
 def release(digest: Annotated[str, typer.Argument(metavar="DIGEST")]) -> None:
     """Release a skill or a memory entry from quarantine."""
     with connect() as client:
-        digest = history.one_digest(client.items("/quarantine"), digest, at_least=12) or digest
+        if len(digest) < 64:
+            digest = history.one_digest(client.items("/quarantine"), digest, at_least=12) or digest
         client.post(route("quarantine", digest, "release"))
     say(f"Released {digest}.")
