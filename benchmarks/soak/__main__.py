@@ -99,7 +99,7 @@ def main() -> None:
     size = parser.parse_args()
     print_machine()
     print(f"{size.seconds} seconds with {size.users} users, seed {size.seed}.", flush=True)
-    room = {"sandbox__max_total": 2 * size.users + checks.WARM_POOL, "sandbox__warm_pool": checks.WARM_POOL}
+    room = {"sandbox__max_total": 2 * size.users, "sandbox__warm_pool": checks.WARM_POOL}
     with (
         rig.scripted_model(script.answer) as model,
         rig.deployment(model, workers=2, **room) as deployed,
