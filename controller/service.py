@@ -14,13 +14,13 @@ from controller.fleet import Fleet
 from controller.imports.importer import Importer
 from controller.installation import open_keys
 from controller.library.approvals import Approvals
-from controller.library.catalog import Library
 from controller.library.gate import Gate
 from controller.library.history import History
 from controller.library.inspection import Inspector
 from controller.library.intake import Intake
 from controller.library.ledger import Ledger
 from controller.library.lessons import Lessons
+from controller.library.library import Library
 from controller.library.memory import Memory
 from controller.library.proposals import Proposals
 from controller.library.revocations import Revocations

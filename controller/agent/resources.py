@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from controller.accounts import Accounts
 from controller.checkpoints import Checkpoints
 from controller.fleet import Fleet
-from controller.library.catalog import Library
 from controller.library.gate import Gate
+from controller.library.library import Library
 from controller.library.memory import Memory
 from controller.llm import Offers
 from controller.oversight.budgets import Budgets

@@ -16,8 +16,9 @@ from controller.curator.facts import gather, skills_by_schedule, touch
 from controller.curator.standing import Standing, is_learned, judge
 from controller.database import Database
 from controller.errors import Unverified, UserError
-from controller.library.catalog import Catalog, Library, Skill
+from controller.library.catalog import Catalog, Skill
 from controller.library.gate import Author, Gate, Written
+from controller.library.library import Library
 from controller.library.records import Slot
 from controller.library.revision import SKILL_FILE
 from controller.settings.curator import CuratorSettings

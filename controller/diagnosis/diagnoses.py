@@ -14,8 +14,9 @@ from controller.diagnosis.counts import Count, count
 from controller.diagnosis.tables import diagnoses
 from controller.errors import Conflict, NotFound
 from controller.ids import is_id, new_id
-from controller.library.catalog import ENTRY_FILE, Catalog, Library
+from controller.library.catalog import ENTRY_FILE, Catalog
 from controller.library.guidance import guidance_slot, pending_for
+from controller.library.library import Library
 from controller.library.sharing import Sharing
 from controller.settings import Settings
 

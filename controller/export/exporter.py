@@ -7,7 +7,7 @@ from controller.accounts import Actor
 from controller.errors import Conflict, Unverified
 from controller.export import formats
 from controller.export.history import finished, history
-from controller.library.catalog import Library
+from controller.library.library import Library
 from controller.library.withholding import withheld_from
 from controller.redaction import Redactor, configured_secrets
 from controller.sessions.state import SessionState

@@ -18,9 +18,10 @@ from controller.imports.parcels import (
     refused,
 )
 from controller.imports.sessions import import_session
-from controller.library.catalog import CATEGORY_FILE, ENTRY_FILE, TARGETS, Library, MemoryEntry, Target
+from controller.library.catalog import CATEGORY_FILE, ENTRY_FILE, TARGETS, MemoryEntry, Target
 from controller.library.gate import Gate, read_revision
 from controller.library.intake import Author, Intake, Written
+from controller.library.library import Library
 from controller.library.memory import Memory
 from controller.library.revision import SKILL_FILE, File, Revision
 from controller.library.skill_format import read_skill

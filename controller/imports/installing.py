@@ -8,9 +8,9 @@ from controller.errors import Unverified, UserError
 from controller.imports.members import list_members
 from controller.imports.parcels import Outcome
 from controller.imports.skills import find_skills
-from controller.library.catalog import Library
 from controller.library.gate import Files
 from controller.library.installer import Source, install
+from controller.library.library import Library
 from controller.settings import Settings
 
 BUNDLED = Path(__file__).with_name("bundled")

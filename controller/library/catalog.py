@@ -3,17 +3,16 @@
 import hmac
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Literal, NoReturn
+from dataclasses import dataclass, field
+from typing import Literal
 
 import structlog
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from controller.accounts import Actor
-from controller.errors import Forbidden, NotFound, Unverified
+from controller.errors import NotFound, Unverified
 from controller.library.holdings import Holdings, Version
-from controller.library.ledger import Draft, Ledger
 from controller.library.records import TEAM, Kind, Slot
 from controller.library.relevance import WordIndex
 from controller.library.revision import SKILL_FILE, Revision
@@ -53,7 +52,7 @@ class Guidance(BaseModel, frozen=True):
 
 
 @dataclass
-class _TeamIndex:
+class TeamIndex:
     """The words of the team's active skills, as of the first `seen` of `changes`."""
 
     words: WordIndex = field(default_factory=WordIndex)
@@ -71,7 +70,7 @@ class Catalog:
     holdings: Holdings
     connection: Connection
     _listed: dict[tuple[str, Scope], Skill]
-    _team: _TeamIndex
+    _team: TeamIndex
 
     def private_slot(self, name: str) -> Slot:
         key = hmac.digest(self.actor.salt, name.encode(), "sha256")[:16].hex()
@@ -224,46 +223,6 @@ class Catalog:
             return [*self._active_in(self.actor.id, kinds), *self._active_in(TEAM, kinds)]
         versions = [v for digest in digests if (v := self.holdings.served(self.actor.id, digest))]
         return [version for version in versions if version.slot.kind in kinds]
-
-
-class Library:
-    """Opens catalogs."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        # Each comes from the verified bytes of one digest, so none goes stale.
-        self._listed: dict[tuple[str, Scope], Skill] = {}
-        self._team = _TeamIndex()
-
-    @contextmanager
-    def reading(self, actor: Actor) -> Iterator[Catalog]:
-        with self._ledger.reading() as (holdings, connection):
-            yield Catalog(actor, holdings, connection, self._listed, self._team)
-
-    def supposing(self, proposal_id: str | None) -> "Library":
-        """For a trial: as it would be with that proposal promoted. It cannot be written to."""
-        return _Supposed(self, proposal_id)
-
-    @contextmanager
-    def writing(self, actor: Actor) -> Iterator[tuple[Catalog, Draft]]:
-        """For the gate alone."""
-        with self._ledger.writing() as draft:
-            yield Catalog(actor, draft.holdings, draft.connection, self._listed, self._team), draft
-
-
-class _Supposed(Library):
-    def __init__(self, library: Library, proposal_id: str | None) -> None:
-        self._library = library
-        self._proposal_id = proposal_id
-
-    @contextmanager
-    def reading(self, actor: Actor) -> Iterator[Catalog]:
-        with self._library.reading(actor) as catalog:
-            proposal = catalog.holdings.proposals.get(self._proposal_id or "")
-            yield replace(catalog, holdings=catalog.holdings.supposing(proposal)) if proposal else catalog
-
-    def writing(self, actor: Actor) -> NoReturn:
-        raise Forbidden("A trial writes nothing to the library.")
 
 
 def team_slot(name: str) -> Slot:

@@ -10,8 +10,8 @@ from controller.accounts import OPERATOR, Accounts, audit
 from controller.accounts.users import reviewers
 from controller.database import Database
 from controller.errors import Conflict, Invalid, NotFound, Unverified
-from controller.library.catalog import Library
 from controller.library.ledger import Ledger
+from controller.library.library import Library
 from controller.library.records import TEAM
 from controller.library.sharing import Sharing
 from controller.library.tables import records

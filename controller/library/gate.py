@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.library.bans import refuse_revoked
-from controller.library.catalog import CATEGORY_FILE, Catalog, Library, team_slot
+from controller.library.catalog import CATEGORY_FILE, Catalog, team_slot
 from controller.library.evals import hidden_files, visible
 from controller.library.intake import Author, Intake, Written
+from controller.library.library import Library
 from controller.library.records import Remove
 from controller.library.revision import SKILL_FILE, File, Revision
 from controller.library.skill_format import check_name, check_skill, decode_skill, read_skill

@@ -5,9 +5,10 @@ from contextlib import suppress
 from controller.accounts import SYSTEM
 from controller.errors import Conflict, Forbidden, Invalid, TooLarge, Unverified
 from controller.library.bans import REVOKED
-from controller.library.catalog import ENTRY_FILE, Catalog, Library
+from controller.library.catalog import ENTRY_FILE, Catalog
 from controller.library.holdings import Proposal
 from controller.library.intake import Author, Intake
+from controller.library.library import Library
 from controller.library.records import TEAM, Slot
 from controller.library.revision import SALT_FILE, File, Revision
 from controller.library.sharing import Evidence, Sharing

@@ -4,9 +4,10 @@ from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
 from controller.errors import NotFound
-from controller.library.catalog import Catalog, Library, Scope, scope_of, team_slot
+from controller.library.catalog import Catalog, Scope, scope_of, team_slot
 from controller.library.holdings import Version
 from controller.library.intake import Intake
+from controller.library.library import Library
 from controller.library.memory import Memory
 from controller.library.records import Decline, Remove, Writer
 from controller.library.revision import Revision, diff

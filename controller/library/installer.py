@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from typing import Literal
 
 from controller.accounts import OPERATOR
-from controller.library.catalog import Catalog, Library, team_slot
+from controller.library.catalog import Catalog, team_slot
 from controller.library.checks import find_hazards
 from controller.library.gate import Files, read_revision
+from controller.library.library import Library
 from controller.library.records import TEAM, Install, Uninstall
 from controller.library.revision import Revision
 from controller.library.storage import get_revision, put_revision

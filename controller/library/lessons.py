@@ -4,9 +4,10 @@ from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
 from controller.errors import Conflict, NotFound
-from controller.library.catalog import Catalog, Library
+from controller.library.catalog import Catalog
 from controller.library.checks import Finding, find_hazards
 from controller.library.holdings import Version
+from controller.library.library import Library
 from controller.library.memory import Memory
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.records import Accept, Decline, Kind

@@ -7,10 +7,11 @@ from pydantic import BaseModel
 from controller.accounts import Actor
 from controller.clock import DAY, now
 from controller.errors import Unverified
-from controller.library.catalog import Catalog, Library
+from controller.library.catalog import Catalog
 from controller.library.field import flagged
 from controller.library.holdings import Holdings, Proposal
 from controller.library.inspection import Inspection, Inspector
+from controller.library.library import Library
 from controller.library.sharing import Sharing
 
 NEWS_FOR = 7 * DAY

@@ -11,10 +11,11 @@ from controller.library import records as r
 from controller.library.ancestry import drafts
 from controller.library.approvals import Approvals, Consent, Standing
 from controller.library.bans import refuse_revoked
-from controller.library.catalog import Catalog, Library
+from controller.library.catalog import Catalog
 from controller.library.checks import Finding
 from controller.library.evals import runnable_cases
 from controller.library.holdings import Proposal, ProposalState, Version
+from controller.library.library import Library
 from controller.library.memory import with_id
 from controller.library.provenance import Provenance, provenance_of
 from controller.library.results import SignedReport, found_worse_before, reports_on, verdict_on

@@ -7,9 +7,10 @@ from pydantic import BaseModel
 from sqlalchemy import Connection
 
 from controller.accounts import SYSTEM
-from controller.library.catalog import Catalog, Library
+from controller.library.catalog import Catalog
 from controller.library.holdings import Holdings, Proposal
 from controller.library.ledger import Draft
+from controller.library.library import Library
 from controller.library.records import Score, Trial
 from controller.library.storage import get_attachment, put_attachment
 from controller.library.verdict import Verdict, judge

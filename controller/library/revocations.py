@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from controller.accounts import Accounts, Actor
 from controller.errors import Conflict, Forbidden, NotFound, Unverified
 from controller.library.approvals import Approvals
-from controller.library.catalog import Catalog, Library, MemoryEntry, Skill
+from controller.library.catalog import Catalog, MemoryEntry, Skill
 from controller.library.holdings import Version
 from controller.library.ledger import Draft
+from controller.library.library import Library
 from controller.library.records import TEAM, Reinstate, Reject, Release, Revoke, Slot
 from controller.library.sharing import Sharing
 from controller.library.storage import put_attachment

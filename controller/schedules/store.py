@@ -16,7 +16,7 @@ from controller.clock import now
 from controller.database import Database, Page, Paging
 from controller.errors import Conflict, Forbidden, Invalid, NotFound
 from controller.ids import new_id
-from controller.library.catalog import Library
+from controller.library.library import Library
 from controller.schedules.runs import GOING, Run, ended_runs, keep_result, start_run
 from controller.schedules.schedule import Change, Plan, Schedule, authored, changed, timed
 from controller.schedules.tables import runs, schedules

@@ -11,7 +11,7 @@ from controller.database import Database
 from controller.fleet import Fleet
 from controller.fleet.line import read_line
 from controller.ids import new_id
-from controller.library.catalog import Library
+from controller.library.library import Library
 from controller.library.proposals import WHY_CLOSED
 from controller.library.results import sign_report
 from controller.oversight.budgets import used_up

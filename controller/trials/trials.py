@@ -13,9 +13,10 @@ from controller.clock import now
 from controller.database import Database
 from controller.errors import Conflict, Invalid, NotFound, OperatorError
 from controller.ids import is_id, new_id
-from controller.library.catalog import Catalog, Library
+from controller.library.catalog import Catalog
 from controller.library.evals import EVALS_FILE, read_cases
 from controller.library.holdings import Proposal
+from controller.library.library import Library
 from controller.library.proposals import WHY_CLOSED, find_proposal
 from controller.library.results import KEPT, Report, verdict_on
 from controller.library.revision import File, Revision

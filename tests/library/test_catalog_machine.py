@@ -16,10 +16,11 @@ from hypothesis.stateful import (
 from controller.errors import UserError
 from controller.ids import new_id
 from controller.library.approvals import Consent
-from controller.library.catalog import Library, team_slot
+from controller.library.catalog import team_slot
 from controller.library.custody import Custody
 from controller.library.gate import Author
 from controller.library.ledger import Ledger
+from controller.library.library import Library
 from controller.library.listing import Listing
 from controller.library.revision import File
 from controller.signing.keys import ALL_PURPOSES, load_keys

@@ -7,8 +7,8 @@ import pytest
 from controller.demo.scripted import call
 from controller.errors import Conflict, Forbidden
 from controller.library.approvals import Approvals, Consent
-from controller.library.catalog import Library
 from controller.library.ledger import Ledger
+from controller.library.library import Library
 from controller.library.proposals import Proposals
 from tests.support.team import approve_signed_on, create_skill
 

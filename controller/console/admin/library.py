@@ -82,11 +82,11 @@ def revoke(
     digest: Text = "",
     cascade: Flag = False,
 ) -> Response:
-    slot, recall = Slot(scope=TEAM, kind=kind, key=name), visit.service.revocations
+    slot, revocations = Slot(scope=TEAM, kind=kind, key=name), visit.service.revocations
     wanted = Revocation(reason=reason, cascade=cascade, digest=digest or None)
-    if seen != _stamp(recall.preview(visit.actor, slot, cascade=False, digest=wanted.digest)):
+    if seen != _stamp(revocations.preview(visit.actor, slot, cascade=False, digest=wanted.digest)):
         raise Conflict("Its versions have changed since that preview. Reload it, and look again.")
-    reach = recall.revoke(visit.actor, slot, wanted.reason, cascade=cascade, digest=wanted.digest)
+    reach = revocations.revoke(visit.actor, slot, wanted.reason, cascade=cascade, digest=wanted.digest)
     return go(
         address(slot), "Revoked." + " What was learned from it is in quarantine." * bool(reach.revisions)
     )
