@@ -133,6 +133,12 @@ class Catalog:
         """For a caller that has itself established the right to read it."""
         return get_revision(self.connection, digest)
 
+    def is_whole(self, version: Version) -> bool:
+        with _withholding_damage():
+            get_revision(self.connection, version.digest)
+            return True
+        return False
+
     def skills(self, digests: Iterable[str] | None = None) -> list[Skill]:
         """The active skills, or those among `digests` that are still served. Damaged ones are left out."""
         return self._described(self._versions(["skill"], digests))

@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from controller.accounts import Accounts, Actor
-from controller.errors import Conflict, NotFound
+from controller.errors import Conflict, NotFound, Unverified
 from controller.library.catalog import Catalog
 from controller.library.checks import Finding, find_hazards
 from controller.library.holdings import Version
@@ -13,7 +13,6 @@ from controller.library.provenance import Provenance, provenance_of
 from controller.library.records import Accept, Decline, Kind
 from controller.library.revision import Revision, diff
 from controller.library.sharing import Sharing
-from controller.library.storage import get_revision
 
 
 class Lesson(BaseModel):
@@ -42,6 +41,7 @@ class Lessons:
     def accept(self, actor: Actor, digest: str) -> None:
         with self._library.writing(actor) as (catalog, draft):
             version = _find(catalog, digest)
+            _read(catalog, version)  # what cannot be shown cannot be accepted
             if version.slot.kind != "skill":
                 self._memory.check_room(catalog, catalog.describe_entry(version))
             elif digest in draft.holdings.revoked:
@@ -54,21 +54,29 @@ class Lessons:
             draft.append(actor, _find(catalog, digest).slot, digest, Decline())
 
     def _describe(self, catalog: Catalog, version: Version) -> Lesson:
-        is_skill, parent = version.slot.kind == "skill", version.provenance.parent
-        known = parent and parent not in catalog.holdings.erased
-        old = get_revision(catalog.connection, parent).readable() if parent and known else Revision({})
-        new = get_revision(catalog.connection, version.digest).readable()
+        try:
+            name, findings, change = _read(catalog, version)
+        except Unverified as error:  # it must hide no other lesson, and can still be declined
+            name, findings, change = "(damaged)", [], str(error)
         return Lesson(
             digest=version.digest,
             kind=version.slot.kind,
-            name=catalog.describe_skill(version).name
-            if is_skill
-            else catalog.describe_entry(version).content,
+            name=name,
             held=version.provenance.held,
-            findings=find_hazards(new.files),
-            diff=diff(old, new),
+            findings=findings,
+            diff=change,
             provenance=provenance_of(version, self._accounts),
         )
+
+
+def _read(catalog: Catalog, version: Version) -> tuple[str, list[Finding], str]:
+    """Its name, what the checks find in it, and what it changes."""
+    is_skill, parent = version.slot.kind == "skill", version.provenance.parent
+    known = parent and parent not in catalog.holdings.erased
+    old = catalog.revision(parent).readable() if parent and known else Revision({})
+    new = catalog.revision(version.digest).readable()
+    name = catalog.describe_skill(version).name if is_skill else catalog.describe_entry(version).content
+    return name, find_hazards(new.files), diff(old, new)
 
 
 def _find(catalog: Catalog, digest: str) -> Version:

@@ -115,11 +115,12 @@ class Revocations:
         )
 
     def quarantined(self, actor: Actor) -> list[Skill | MemoryEntry]:
-        """What this user may release."""
+        """What this user may release. What is damaged is left out."""
         with self._library.reading(actor) as catalog:
             return [
                 catalog.describe_skill(v) if v.slot.kind == "skill" else catalog.describe_entry(v)
                 for v in _releasable(catalog)
+                if catalog.is_whole(v)
             ]
 
     def release(self, actor: Actor, digest: str) -> None:

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from controller.demo.scripted import call
+from controller.library.storage import erase_revision
 from tests.support.team import create_skill, skill_text
 
 VIEW = call("skill_view", name="deploy")
@@ -79,6 +80,15 @@ def test_what_was_learned_under_it_is_quarantined_until_its_owner_releases_it(te
     assert len(ana.items("/quarantine")) == 3
     ana.ok("POST", release)
     assert ana.skills() == {("unrelated", "private"), ("child", "private")}
+
+
+@pytest.mark.parametrize("damaged", [0, 1])
+def test_damage_to_one_hides_nothing_else_in_quarantine(team, ana, taught, damaged):
+    revoke(team)
+    held = ana.items("/quarantine")
+    with team.service.database.write() as connection:
+        erase_revision(connection, held.pop(damaged)["digest"])
+    assert ana.items("/quarantine") == held != []
 
 
 def test_a_quarantined_team_skill_needs_a_reviewer(team, ana, taught):
