@@ -8,6 +8,7 @@ from controller.errors import Forbidden
 Role = Literal["member", "reviewer", "admin"]
 Permission = Literal[
     "review proposals",
+    "diagnose a model",
     "revoke or reinstate",
     "stop sessions",
     "share secrets",
@@ -18,6 +19,7 @@ Permission = Literal[
 
 PERMISSIONS: dict[Permission, tuple[Role, ...]] = {
     "review proposals": ("reviewer", "admin"),
+    "diagnose a model": ("reviewer", "admin"),
     "revoke or reinstate": ("admin",),
     "stop sessions": ("admin",),
     "share secrets": ("admin",),

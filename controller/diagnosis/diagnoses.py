@@ -50,13 +50,13 @@ class Diagnoses:
     settings: Settings
 
     def symptoms(self, actor: Actor, model: str | None, days: int | None) -> list[Symptoms]:
-        actor.require("review proposals")
+        actor.require("diagnose a model")
         models = self.settings.offered_models() if model is None else [model]
         return [self._examine(name, days)[0] for name in models]
 
     def start(self, actor: Actor, model: str, days: int | None) -> Diagnosis:
         """If one is being drafted for the model, that is the one returned."""
-        actor.require("review proposals")
+        actor.require("diagnose a model")
         return self.get(actor, self._request(model, days, 0))
 
     def start_due(self) -> None:
@@ -66,7 +66,7 @@ class Diagnoses:
                 self._request(model, None, int(self.settings.diagnosis.every_days * DAY))
 
     def get(self, actor: Actor, diagnosis_id: str) -> Diagnosis:
-        actor.require("review proposals")
+        actor.require("diagnose a model")
         query = select(diagnoses).where(diagnoses.c.id == diagnosis_id)
         with self.database.read() as connection:
             row = connection.execute(query).mappings().first() if is_id(diagnosis_id) else None

@@ -177,6 +177,7 @@ def test_each_fault_is_counted_under_our_own_names_only(start, stores):
         connection.execute(update(tool_counts).values(day=tool_counts.c.day - 20))
     assert [team.admin.items("/faults", days=days)[0]["calls"] for days in (14, 30)] == [0, 13]
     assert ana.get("/faults").status_code == ana.post("/diagnoses", json={"model": MODEL}).status_code == 403
+    assert "To diagnose a model you need the role reviewer or admin." in ana.get("/faults").text
     assert team.admin.get("/faults", params={"model": "absent"}).status_code == 404
 
 
