@@ -40,6 +40,14 @@ def test_a_skill_is_shared_read_approved_and_revoked(hermetic, team, ana):
     assert ben.skills() == set()
 
 
+def test_erasing_a_promoted_note_says_that_the_teams_copy_stays(hermetic, team, ana):
+    ana.ok("POST", "/memory", content="Deploy on Mondays.")
+    [entry] = ana.items("/memory")
+    team.admin.approve(ana.ok("POST", f"/memory/{entry['id']}/share"))
+    assert "promoted stays" in hermetic.ok(ana, "memory", "erase", entry["id"])
+    assert [(kept["scope"], kept["content"]) for kept in ana.items("/memory")] == [("team", entry["content"])]
+
+
 def test_a_terminal_is_asked_before_an_approval(hermetic, team, ana):
     ana.do(create_skill("build"))
     proposal = ana.share("build")["id"]

@@ -66,7 +66,7 @@ def test_memory_and_a_skills_history(hermetic, ana):
     hermetic.ok(ana, "memory", "edit", entry["id"], "Likes coffee.")
     assert "| Likes coffee." in hermetic.ok(ana, "memory", "show", entry["id"])
     assert "never be shared" in hermetic.fails(ana, "memory", "share", entry["id"])
-    hermetic.ok(ana, "memory", "erase", entry["id"])
+    assert "promoted stays" not in hermetic.ok(ana, "memory", "erase", entry["id"])
     assert ana.items("/memory") == []
 
     ana.do(
