@@ -19,6 +19,8 @@ from tests.support.team import Chat, create_skill, eventually, sh
 
 RISKY = "mkdir old; rm -rf old; echo $((6 * 7))-gone"
 CAPABLE = {"TERM": "xterm", "NO_COLOR": "", "PROMPT_TOOLKIT_NO_CPR": "1"}
+# Until the prompt asks for marked pastes, the terminal turns Enter into Ctrl-J, which sends nothing.
+PROMPT_IS_READY = "\x1b[?2004h"
 PIECES = ["\n", "\n\n", "```", "- ", "1. ", "> ", "# ", "|a|b|\n|-|-|\n", "**", "`", "word", "[x](", ")", "<"]
 HOSTILE = ["\x1b]8;;http://a.b\x07", "\x1b", "[2J", "\x9b", "&#27;", "&#x202e;", "<http://a.b/%1b%e2%80%ae>"]
 
@@ -122,7 +124,7 @@ def test_a_capable_terminal_pastes_completes_approves_and_interrupts(hermetic, t
     reply = Answer(text="**Bold** [a](http://a.b) \x1b]0;title\x07\n\nStill going", ending="stall")
     prompt = ana.plans.add(sh(RISKY), reply)
     terminal = hermetic.terminal(ana, "chat", **CAPABLE)
-    terminal.expect("\x1b[?2004h")
+    terminal.expect(PROMPT_IS_READY)
     terminal.type("/compr")
     terminal.expect("free the model's window")
     terminal.type(f"\x03\x1b[200~{prompt}\r/new\x1b[201~\x1b\rthird\\\rfourth\r")
@@ -131,14 +133,14 @@ def test_a_capable_terminal_pastes_completes_approves_and_interrupts(hermetic, t
     terminal.expect("Still going")
     terminal.press_ctrl_c()
     terminal.expect("The turn was interrupted.")
-    terminal.expect("\x1b[?2004h")
+    terminal.expect(PROMPT_IS_READY)
     terminal.type("/model scr")
     terminal.expect("scripted")
     terminal.type("\x03!echo $((6 * 7))-live; sleep 600\r")
     terminal.expect("42-live")
     terminal.press_ctrl_c()
     terminal.expect("Interrupted.")
-    terminal.expect("\x1b[?2004h")
+    terminal.expect(PROMPT_IS_READY)
     terminal.type("\x04")
     assert terminal.wait() == 0
     assert team.model.requests[0].prompt == f"{prompt}\n/new\nthird\nfourth"
@@ -150,7 +152,7 @@ def test_a_capable_terminal_pastes_completes_approves_and_interrupts(hermetic, t
 def test_the_moving_lines_follow_a_resize_and_leave_the_cursor_on_their_first(hermetic, ana):
     terminal = hermetic.terminal(ana, "chat", **CAPABLE, COLUMNS="", LINES="", PYTHONUTF8="1")
     terminal.resize(30, 100)
-    terminal.expect("\x1b[?2004h")
+    terminal.expect(PROMPT_IS_READY)
     terminal.type("!printf '%090d\\n' 1 2 3 4 5 6 7 8; sleep 600\r")
     terminal.expect(f"{8:090}")
     terminal.resize(10, 40)
@@ -166,9 +168,10 @@ def test_the_moving_lines_follow_a_resize_and_leave_the_cursor_on_their_first(he
 
 def test_a_reviews_news_comes_while_the_prompt_waits(hermetic, team, ana):
     terminal = hermetic.terminal(ana, "chat", **CAPABLE)
-    terminal.expect("\x1b[?2004h")
+    terminal.expect(PROMPT_IS_READY)
     terminal.type(f"{team.plans.add(sh('true'))}\r/learn\r")
     terminal.expect("The review found nothing to keep.")
+    terminal.expect(PROMPT_IS_READY)
     opened = threading.Event()
     team.plans.review = [lambda _: opened.wait(60) and create_skill("build")]
     terminal.type(f"{team.plans.add(sh('true'))}\r/learn\rhalf-typed")
