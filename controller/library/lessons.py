@@ -41,7 +41,7 @@ class Lessons:
     def accept(self, actor: Actor, digest: str) -> None:
         with self._library.writing(actor) as (catalog, draft):
             version = _find(catalog, digest)
-            _read(catalog, version)  # what cannot be shown cannot be accepted
+            _before_and_after(catalog, version)  # what cannot be shown cannot be accepted
             if version.slot.kind != "skill":
                 self._memory.check_room(catalog, catalog.describe_entry(version))
             elif digest in draft.holdings.revoked:
@@ -71,12 +71,17 @@ class Lessons:
 
 def _read(catalog: Catalog, version: Version) -> tuple[str, list[Finding], str]:
     """Its name, what the checks find in it, and what it changes."""
-    is_skill, parent = version.slot.kind == "skill", version.provenance.parent
-    known = parent and parent not in catalog.holdings.erased
-    old = catalog.revision(parent).readable() if parent and known else Revision({})
-    new = catalog.revision(version.digest).readable()
+    old, new = _before_and_after(catalog, version)
+    is_skill = version.slot.kind == "skill"
     name = catalog.describe_skill(version).name if is_skill else catalog.describe_entry(version).content
     return name, find_hazards(new.files), diff(old, new)
+
+
+def _before_and_after(catalog: Catalog, version: Version) -> tuple[Revision, Revision]:
+    parent = version.provenance.parent
+    known = parent and parent not in catalog.holdings.erased
+    old = catalog.revision(parent).readable() if parent and known else Revision({})
+    return old, catalog.revision(version.digest).readable()
 
 
 def _find(catalog: Catalog, digest: str) -> Version:
